@@ -1,0 +1,202 @@
+//! What the embedder knows and permits beyond what CLIF says.
+
+mod text;
+
+use cranelift_codegen::ir::{AliasRegion, FuncRef, GlobalValue, Value};
+
+/// What a callee does to memory. Unless [`Facts::may_not_return`] is also stated, it returns and
+/// does not trap or throw.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Callee {
+    /// Touches no memory; its results depend on its arguments alone.
+    Pure,
+    /// Writes no memory; its results depend on its arguments and on memory.
+    ReadOnly,
+    /// Reads no memory, and writes only through the argument with this index. What it writes and
+    /// returns depends on its arguments alone.
+    WritesThrough(usize),
+}
+
+/// Where constant data lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Place {
+    /// At a symbol, as `symbol_value` gives it.
+    Symbol(GlobalValue),
+    /// At an absolute address.
+    Address(u64),
+    /// Where the function's parameter with this index points.
+    Param(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Root {
+    Constant(u64),
+    Param(usize),
+}
+
+/// How to obtain a pointer-sized value anywhere in the function: a constant or a parameter,
+/// followed by any number of loads that cannot fault.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    pub(crate) root: Root,
+    pub(crate) loads: Vec<(i32, Option<AliasRegion>)>,
+}
+
+impl Source {
+    /// A fixed value.
+    pub fn constant(value: u64) -> Self {
+        Source { root: Root::Constant(value), loads: Vec::new() }
+    }
+
+    /// The function's parameter with this index.
+    pub fn param(index: usize) -> Self {
+        Source { root: Root::Param(index), loads: Vec::new() }
+    }
+
+    /// The word at `offset` from this value. Only a call may change that word.
+    pub fn load(mut self, offset: i32, region: Option<AliasRegion>) -> Self {
+        self.loads.push((offset, region));
+        self
+    }
+}
+
+/// A range of memory that can be read and written without faulting, and that no other thread uses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub(crate) base: Source,
+    pub(crate) length: Source,
+    pub(crate) guard_bytes: u64,
+    pub(crate) sandbox: bool,
+}
+
+impl Extent {
+    /// The `length` bytes from `base`.
+    pub fn new(base: Source, length: Source) -> Self {
+        Extent { base, length, guard_bytes: 0, sandbox: false }
+    }
+
+    /// Marks the extent as a sandbox, whose accesses must stay confined under speculation even if
+    /// they carry no `select_spectre_guard`. At least `guard_bytes` on both sides of it are
+    /// reserved and hold nothing.
+    pub fn sandbox(mut self, guard_bytes: u64) -> Self {
+        self.sandbox = true;
+        self.guard_bytes = guard_bytes;
+        self
+    }
+}
+
+/// Facts and permissions for one function. A false fact can cause a miscompile.
+///
+/// `Display` writes one fact a line, in the form that [`Facts::parse_line`] reads.
+///
+/// ```
+/// use cranelift_codegen::ir::{AliasRegion, FuncRef};
+/// use looplift::{Callee, Extent, Facts, Source};
+///
+/// let heap = AliasRegion::from_u32(0);
+/// let mut facts = Facts::new();
+/// facts.callee(FuncRef::from_u32(0), Callee::Pure);
+/// facts.extent(Some(heap), Extent::new(Source::param(0), Source::param(1)));
+/// assert_eq!(facts.to_string(), "pure fn0\nextent region0 param0 param1\n");
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Facts {
+    pub(crate) callees: std::collections::BTreeMap<FuncRef, Callee>,
+    pub(crate) may_not_return: std::collections::BTreeSet<FuncRef>,
+    pub(crate) constants: Vec<(Place, Vec<u8>)>,
+    pub(crate) extents: Vec<(Option<AliasRegion>, Extent)>,
+    pub(crate) shared_regions: Vec<AliasRegion>,
+    pub(crate) shared_loads: Vec<Value>,
+    pub(crate) fuel_checks: Vec<FuncRef>,
+    pub(crate) polls: Vec<FuncRef>,
+    pub(crate) faults_are_fatal: bool,
+    pub(crate) reassociate_floats: bool,
+    pub(crate) drop_spectre_guards: bool,
+    pub(crate) memory_libcalls: bool,
+}
+
+impl Facts {
+    /// No facts: only what CLIF itself says.
+    pub fn new() -> Self {
+        Facts::default()
+    }
+
+    /// States what a callee does to memory.
+    pub fn callee(&mut self, callee: FuncRef, behaviour: Callee) -> &mut Self {
+        self.callees.insert(callee, behaviour);
+        self
+    }
+
+    /// Weakens [`callee`](Facts::callee): this one may trap, throw or never return.
+    pub fn may_not_return(&mut self, callee: FuncRef) -> &mut Self {
+        self.may_not_return.insert(callee);
+        self
+    }
+
+    /// States that `place` always holds `bytes`.
+    pub fn constant_data(&mut self, place: Place, bytes: impl Into<Vec<u8>>) -> &mut Self {
+        self.constants.push((place, bytes.into()));
+        self
+    }
+
+    /// States that accesses to `region` cannot fault inside `extent`. `None` means the accesses
+    /// that name no region. A region may have several extents.
+    pub fn extent(&mut self, region: Option<AliasRegion>, extent: Extent) -> &mut Self {
+        self.extents.push((region, extent));
+        self
+    }
+
+    /// States that another thread may use `region`, so that its accesses stay as they are.
+    pub fn shared_region(&mut self, region: AliasRegion) -> &mut Self {
+        self.shared_regions.push(region);
+        self
+    }
+
+    /// States that another thread may change what the load that defines `result` reads. This
+    /// covers the load's whole region, or every access with no region if it has none.
+    pub fn shared_load(&mut self, result: Value) -> &mut Self {
+        self.shared_loads.push(result);
+        self
+    }
+
+    /// Permits charging fuel ahead. A fuel check branches on `icmp sge fuel, 0` to a path that
+    /// calls `refuel` and rejoins; between checks, `fuel` only has constants added to it.
+    pub fn fuel_check(&mut self, refuel: FuncRef) -> &mut Self {
+        self.fuel_checks.push(refuel);
+        self
+    }
+
+    /// Permits polling less often: at least once every `poll.interval` innermost iterations. A
+    /// poll branches, on a comparison of a shared load with a deadline, to a path that may call
+    /// `handler` and rejoins.
+    pub fn poll(&mut self, handler: FuncRef) -> &mut Self {
+        self.polls.push(handler);
+        self
+    }
+
+    /// States that nothing observes memory or the trap code after a memory access faults.
+    pub fn faults_are_fatal(&mut self) -> &mut Self {
+        self.faults_are_fatal = true;
+        self
+    }
+
+    /// Permits float sums to be added in another order, which changes their rounding.
+    pub fn reassociate_floats(&mut self) -> &mut Self {
+        self.reassociate_floats = true;
+        self
+    }
+
+    /// Permits fast loops that are not confined under speculation.
+    pub fn drop_spectre_guards(&mut self) -> &mut Self {
+        self.drop_spectre_guards = true;
+        self
+    }
+
+    /// States that the `Memset` and `Memmove` libcalls can be called.
+    pub fn memory_libcalls(&mut self) -> &mut Self {
+        self.memory_libcalls = true;
+        self
+    }
+}

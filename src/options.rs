@@ -1,0 +1,155 @@
+//! What the optimizer may do, and its budgets.
+
+use crate::pass::Pass;
+use std::fmt;
+
+/// How much code growth and compile time to spend.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Level {
+    /// Only the transforms that do not copy a loop.
+    Cheap,
+    /// Every transform, where a clear gain is expected.
+    #[default]
+    Default,
+    /// Every transform with larger budgets, assuming that loops run long.
+    Numeric,
+}
+
+/// An option or a fact that could not be understood.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SettingError(pub(crate) String);
+
+impl fmt::Display for SettingError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for SettingError {}
+
+macro_rules! options {
+    ($($field:ident $key:literal = $default:literal / $numeric:literal, max $max:expr, $help:literal;)*) => {
+        /// Settings for an [`Optimizer`](crate::Optimizer).
+        ///
+        /// ```
+        /// use looplift::{Level, Options, Pass};
+        ///
+        /// let mut options = Options::new(Level::Numeric);
+        /// options.enable(Pass::Peel, false);
+        /// options.set("unroll.threshold", "300")?;
+        /// assert!(options.is_enabled(Pass::Vectorize) && !options.is_enabled(Pass::Peel));
+        /// # Ok::<(), looplift::SettingError>(())
+        /// ```
+        #[derive(Clone, Debug)]
+        pub struct Options {
+            pub(crate) level: Level,
+            enabled: u64,
+            $(#[doc = $help] pub(crate) $field: u32,)*
+        }
+
+        impl Options {
+            /// The keys that [`set`](Options::set) takes, each with its meaning.
+            pub const KEYS: &[(&str, &str)] = &[
+                ("level", "`cheap`, `default` or `numeric`. Resets every other setting."),
+                $(($key, $help)),*
+            ];
+
+            /// The settings of a level.
+            pub fn new(level: Level) -> Self {
+                let numeric = level == Level::Numeric;
+                let mut options =
+                    Options { level, enabled: 0, $($field: if numeric { $numeric } else { $default }),* };
+                for &pass in Pass::ALL {
+                    options.enable(pass, pass.level() <= level);
+                }
+                options
+            }
+
+            fn number(&mut self, key: &str) -> Option<(&mut u32, u32)> {
+                match key {
+                    $($key => Some((&mut self.$field, $max)),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+options! {
+    unroll_threshold "unroll.threshold" = 64 / 150, max 10_000,
+        "A loop unrolls fully if the result costs at most this many instructions.";
+    unroll_max_iterations "unroll.max-iterations" = 64 / 128, max 10_000,
+        "The most iterations that are simulated.";
+    unroll_percent_saved "unroll.percent-saved" = 50 / 40, max 100,
+        "The share of the rolled dynamic cost that must be saved to earn the discount.";
+    unroll_discount "unroll.discount" = 300 / 600, max 10_000,
+        "What that saving adds to the threshold.";
+    peel_max_iterations "peel.max-iterations" = 2 / 4, max 64,
+        "The most iterations that are peeled from one loop.";
+    max_loop_size "budget.loop-size" = 1500 / 4000, max 20_000,
+        "A loop of more instructions than this is left alone, though not the loops inside it.";
+    max_growth "budget.growth" = 100 / 400, max 10_000,
+        "The percentage by which a function may grow, beyond a fixed allowance for small ones.";
+    poll_interval "poll.interval" = 16_777_216 / 16_777_216, max u32::MAX,
+        "The most innermost iterations that may run between two polls.";
+    force "force" = 0 / 0, max u32::MAX,
+        "For testing. If not 0, legal transforms apply whatever they cost, and the value seeds the choice of schedule.";
+    limit "limit" = 4_294_967_295 / 4_294_967_295, max u32::MAX,
+        "For bisection. The optimizer stops rewriting after this many rewrites, counted over all of its runs.";
+    verify "verify" = 0 / 0, max 1,
+        "For testing. If 1, runs Cranelift's verifier after each rewrite and panics on an error.";
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Options::new(Level::Default)
+    }
+}
+
+impl Options {
+    /// Turns one transform on or off.
+    pub fn enable(&mut self, pass: Pass, on: bool) -> &mut Self {
+        let bit = 1 << pass as u32;
+        self.enabled = if on { self.enabled | bit } else { self.enabled & !bit };
+        self
+    }
+
+    /// Turns these transforms on and all others off.
+    pub fn enable_only(&mut self, passes: &[Pass]) -> &mut Self {
+        self.enabled = passes.iter().fold(0, |bits, &pass| bits | 1 << pass as u32);
+        self
+    }
+
+    /// Whether a transform is on.
+    pub fn is_enabled(&self, pass: Pass) -> bool {
+        self.enabled >> pass as u32 & 1 == 1
+    }
+
+    /// Sets one of [`KEYS`](Options::KEYS) from text.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<&mut Self, SettingError> {
+        let bad = |wanted: &str| SettingError(format!("`{key}` takes {wanted}, not `{value}`"));
+        if key == "level" {
+            *self = Options::new(match value {
+                "cheap" => Level::Cheap,
+                "default" => Level::Default,
+                "numeric" => Level::Numeric,
+                _ => return Err(bad("cheap, default or numeric")),
+            });
+            return Ok(self);
+        }
+        let Some((field, max)) = self.number(key) else {
+            let keys: Vec<&str> = Options::KEYS.iter().map(|entry| entry.0).collect();
+            let keys = keys.join(", ");
+            return Err(SettingError(format!("unknown option `{key}`; the options are {keys}")));
+        };
+        let number = value.parse().ok().filter(|&number| number <= max);
+        *field = number.ok_or_else(|| bad(&format!("a whole number from 0 to {max}")))?;
+        Ok(self)
+    }
+
+    /// Whether profitability is to be ignored.
+    pub(crate) fn forced(&self) -> bool {
+        self.force != 0
+    }
+}

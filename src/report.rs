@@ -1,0 +1,133 @@
+//! What the optimizer did and did not do.
+
+use crate::pass::Pass;
+use cranelift_codegen::ir::{Block, Inst, SourceLoc, Value};
+use std::fmt;
+
+/// One kind of decision. Each transform declares its own beside the code that takes them.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Reason {
+    pub code: &'static str,
+    /// `{0}` and `{1}` stand for the note's numbers, `{v}` for its value.
+    pub text: &'static str,
+    /// The fact or option that would change the decision, or nothing.
+    pub hint: &'static str,
+}
+
+/// Declares [`Reason`]s: `NAME "code" "text"`, then optionally `, hint "text"`.
+macro_rules! reasons {
+    ($($vis:vis $name:ident $code:literal $text:literal $(, hint $hint:literal)?;)*) => {
+        $($vis static $name: $crate::report::Reason =
+            $crate::report::Reason { code: $code, text: $text, hint: concat!($($hint)?) };)*
+    };
+}
+pub(crate) use reasons;
+
+/// A reason with its particulars: a refusal, or the account of a rewrite.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Note {
+    pub reason: &'static Reason,
+    pub inst: Option<Inst>,
+    pub value: Option<Value>,
+    pub numbers: [u64; 2],
+}
+
+impl Reason {
+    pub fn note(&'static self) -> Note {
+        Note { reason: self, inst: None, value: None, numbers: [0; 2] }
+    }
+
+    pub fn at(&'static self, inst: Inst) -> Note {
+        Note { inst: Some(inst), ..self.note() }
+    }
+
+    pub fn about(&'static self, value: Value) -> Note {
+        Note { value: Some(value), ..self.note() }
+    }
+
+    pub fn with(&'static self, first: u64, second: u64) -> Note {
+        Note { numbers: [first, second], ..self.note() }
+    }
+}
+
+/// One decision about one loop. `Display` gives it as a sentence.
+#[derive(Clone, Debug)]
+pub struct Remark {
+    pub(crate) pass: Option<Pass>,
+    pub(crate) applied: bool,
+    pub(crate) header: Block,
+    pub(crate) srcloc: SourceLoc,
+    pub(crate) note: Note,
+}
+
+impl Remark {
+    /// The transform that decided, or `None` if no transform was offered the loop.
+    pub fn pass(&self) -> Option<Pass> {
+        self.pass
+    }
+
+    /// Whether the loop was rewritten.
+    pub fn applied(&self) -> bool {
+        self.applied
+    }
+
+    /// A stable name for the reason, such as `illegal-dependence`.
+    pub fn code(&self) -> &'static str {
+        self.note.reason.code
+    }
+
+    /// The header of the loop, as the input numbered it.
+    pub fn header(&self) -> Block {
+        self.header
+    }
+
+    /// The location of the instruction that decided the matter, or else of the loop.
+    pub fn srcloc(&self) -> SourceLoc {
+        self.srcloc
+    }
+
+    /// The fact or option that would unblock the loop, if there is one.
+    pub fn hint(&self) -> Option<&'static str> {
+        Some(self.note.reason.hint).filter(|hint| !hint.is_empty())
+    }
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Note { reason, value, numbers, .. } = self.note;
+        let value = value.map_or_else(|| "a value".to_owned(), |value| value.to_string());
+        let text = reason.text.replace("{0}", &numbers[0].to_string());
+        f.write_str(&text.replace("{1}", &numbers[1].to_string()).replace("{v}", &value))
+    }
+}
+
+/// The outcome of optimizing one function.
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    pub(crate) remarks: Vec<Remark>,
+    pub(crate) loops: Vec<(Block, Option<Block>)>,
+    pub(crate) rewrites: u32,
+}
+
+impl Report {
+    /// The decisions, in the order they were taken.
+    pub fn remarks(&self) -> &[Remark] {
+        &self.remarks
+    }
+
+    /// The input's loops, outer before inner: each one's header, and its parent's.
+    pub fn loops(&self) -> &[(Block, Option<Block>)] {
+        &self.loops
+    }
+
+    /// How many of the input's loops were rewritten.
+    pub fn loops_changed(&self) -> usize {
+        let applied = self.remarks.iter().filter(|remark| remark.applied);
+        applied.map(|remark| remark.header).collect::<rustc_hash::FxHashSet<_>>().len()
+    }
+
+    /// The number of rewrites, as the `limit` option counts them.
+    pub fn rewrites(&self) -> u32 {
+        self.rewrites
+    }
+}
