@@ -1,12 +1,18 @@
 //! A loop optimizer for Cranelift IR.
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
+#![allow(dead_code)]
 
+mod analysis;
 mod driver;
 mod facts;
+mod ir;
+mod mutants;
 mod options;
 mod pass;
 mod report;
+mod target;
+mod transform;
 
 pub use driver::Optimizer;
 pub use facts::{Callee, Extent, Facts, Place, Source};

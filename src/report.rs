@@ -110,6 +110,16 @@ pub struct Report {
 }
 
 impl Report {
+    /// Records a decision. A transform may visit a loop again, or its copies, and refuse again.
+    pub(crate) fn add(&mut self, remark: Remark) {
+        const LOOKBACK: usize = 64;
+        let key = |remark: &Remark| (remark.header, remark.pass, remark.code());
+        let mut recent = self.remarks.iter().rev().take(LOOKBACK);
+        if remark.applied || !recent.any(|earlier| key(earlier) == key(&remark)) {
+            self.remarks.push(remark);
+        }
+    }
+
     /// The decisions, in the order they were taken.
     pub fn remarks(&self) -> &[Remark] {
         &self.remarks

@@ -1,0 +1,5 @@
+//! Analyses. They read the function and never change it.
+
+pub mod dominators;
+pub mod flow;
+pub mod poly;

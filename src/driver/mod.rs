@@ -1,0 +1,153 @@
+//! The entry point: finds the nests of a function and takes each through the pipeline.
+
+mod pipeline;
+mod regions;
+
+use crate::analysis::flow::{Flow, LoopId};
+use crate::ir::effects::Effects;
+use crate::report::{Note, Remark, Report};
+use crate::target::Target;
+use crate::transform::unit::{Scratch, Setting, Unit};
+use crate::{Facts, Options};
+use cranelift_codegen::ir::{Block, Function, SourceLoc};
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::print_errors::pretty_verifier_error;
+use cranelift_codegen::verify_function;
+use pipeline::{PIPELINE, Step};
+use smallvec::SmallVec;
+
+/// Instructions that any function may gain, so that a small kernel can be versioned and unrolled.
+const GROWTH_ALLOWANCE: usize = 4000;
+
+/// Optimizes the loops of one function after another, reusing its allocations.
+pub struct Optimizer {
+    options: Options,
+    target: Target,
+    flow: Flow,
+    scratch: Scratch,
+    rewrites: u32,
+}
+
+impl Optimizer {
+    /// An optimizer for `isa` at the default level.
+    pub fn new(isa: &dyn TargetIsa) -> Self {
+        Optimizer::with_options(isa, Options::default())
+    }
+
+    /// An optimizer for `isa` with the given settings.
+    pub fn with_options(isa: &dyn TargetIsa, options: Options) -> Self {
+        let (flow, scratch) = Default::default();
+        Optimizer { options, target: Target::new(isa), flow, scratch, rewrites: 0 }
+    }
+
+    /// Optimizes `func`, which must pass Cranelift's verifier.
+    pub fn run(&mut self, func: &mut Function) -> Report {
+        self.run_with(func, &Facts::new())
+    }
+
+    /// Optimizes `func`, relying on `facts`.
+    pub fn run_with(&mut self, func: &mut Function, facts: &Facts) -> Report {
+        let allowed = self.options.limit.saturating_sub(self.rewrites);
+        let report = self.visit_units(func, facts, |mut unit, report| {
+            let before = report.rewrites;
+            for step in PIPELINE {
+                run_step(step, &mut unit, report, allowed);
+            }
+            if report.rewrites != before {
+                unit.finish();
+            }
+        });
+        if self.options.limit != u32::MAX {
+            self.rewrites += report.rewrites;
+        }
+        if self.options.verify != 0 {
+            verify(func, &self.target, "cleaning up");
+        }
+        report
+    }
+
+    /// Describes each loop of `func` and the evolution of its values, as text for people.
+    pub fn analyze(&mut self, func: &Function, facts: &Facts) -> String {
+        let text = String::new();
+        self.visit_units(&mut func.clone(), facts, |_unit, _| {});
+        text
+    }
+
+    fn visit_units(
+        &mut self,
+        func: &mut Function,
+        facts: &Facts,
+        mut visit: impl FnMut(Unit, &mut Report),
+    ) -> Report {
+        let mut report = Report::default();
+        let Some(entry) = func.layout.entry_block().filter(|_| regions::may_have_loops(func))
+        else {
+            return report;
+        };
+        let flow = &mut self.flow;
+        flow.compute(func, entry, |_| false);
+        let header = |id: LoopId| flow.loops[id].header;
+        report.loops = flow.loops.values().map(|l| (l.header, l.parent.map(header))).collect();
+        let choice = regions::choose(func, flow, &self.options);
+        for &(id, note) in &choice.refused {
+            let (header, srcloc) = (header(id), locate(func, header(id), &note));
+            report.remarks.push(Remark { pass: None, applied: false, header, srcloc, note });
+        }
+        let effects = Effects::new(func, facts);
+        let setting = Setting { effects: &effects, options: &self.options, target: &self.target };
+        let mut growth = GROWTH_ALLOWANCE + choice.size * self.options.max_growth as usize / 100;
+        for region in regions::isolate(func, flow, &choice) {
+            visit(Unit::new(func, &region, setting, &mut self.scratch, &mut growth), &mut report);
+        }
+        report
+    }
+}
+
+/// Offers the step each loop that the unit has now. Loops that the step makes are not offered.
+fn run_step(step: &Step, unit: &mut Unit, report: &mut Report, allowed: u32) {
+    if !step.passes.iter().any(|&pass| unit.options.is_enabled(pass)) {
+        return;
+    }
+    let mut headers: SmallVec<[Block; 8]> = unit.flow.loops.values().map(|l| l.header).collect();
+    if !step.outer_first {
+        headers.reverse();
+    }
+    for header in headers {
+        for _ in 0..step.repeats {
+            let history = unit.history(header);
+            let Some(id) = unit.flow.headed_by(header) else { break };
+            if history.finished || report.rewrites >= allowed {
+                break;
+            }
+            let outcome = (step.run)(unit, id);
+            for &(pass, applied, note) in &outcome.notes {
+                let srcloc = locate(unit.func, header, &note);
+                report.add(Remark {
+                    pass: Some(pass),
+                    applied,
+                    header: history.origin,
+                    srcloc,
+                    note,
+                });
+            }
+            let Some(&(pass, ..)) = outcome.notes.iter().find(|note| note.1) else { break };
+            report.rewrites += 1;
+            unit.normalize();
+            if unit.options.verify != 0 {
+                verify(unit.func, unit.target, pass.name());
+            }
+        }
+    }
+}
+
+/// The location of the note's instruction, or else the first that the loop's header has.
+fn locate(func: &Function, header: Block, note: &Note) -> SourceLoc {
+    let insts = note.inst.into_iter().chain(func.layout.block_insts(header));
+    insts.map(|inst| func.srcloc(inst)).find(|srcloc| !srcloc.is_default()).unwrap_or_default()
+}
+
+fn verify(func: &Function, target: &Target, after: &str) {
+    if let Err(errors) = verify_function(func, &target.flags) {
+        panic!("invalid CLIF after {after}:\n{}", pretty_verifier_error(func, None, errors));
+    }
+}

@@ -1,0 +1,22 @@
+//! A switch that disables one legality condition, to measure whether the tests notice.
+
+/// `condition`, which a transform's correctness depends on. In a build with the `mutants` feature
+/// it is taken as true if `LOOPLIFT_MUTANT` is `name`.
+#[inline(always)]
+pub fn legal(name: &'static str, condition: bool) -> bool {
+    condition || ignored(name)
+}
+
+#[cfg(feature = "mutants")]
+fn ignored(name: &str) -> bool {
+    use std::sync::LazyLock;
+    static MUTANT: LazyLock<Option<String>> =
+        LazyLock::new(|| std::env::var("LOOPLIFT_MUTANT").ok());
+    MUTANT.as_deref() == Some(name)
+}
+
+#[cfg(not(feature = "mutants"))]
+#[inline(always)]
+fn ignored(_: &str) -> bool {
+    false
+}

@@ -1,0 +1,231 @@
+//! The unit of work: a region that holds one nest, and what a transform needs to edit it.
+//!
+//! The region is entered through one block and left by edges to its *stops*. No value defined in it
+//! is used outside except through those edges, so a transform and the analyses after it never look
+//! at the rest of the function.
+
+use super::{canonical, lcssa, simplify};
+use crate::analysis::flow::{Flow, LoopId};
+use crate::ir::clone::{Copies, clone_blocks};
+use crate::ir::effects::Effects;
+use crate::options::Options;
+use crate::pass::Pass;
+use crate::report::{Note, reasons};
+use crate::target::Target;
+use cranelift_codegen::ir::{Block, Function, Value};
+use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+reasons! {
+    GROWTH "growth-budget" "it would add {0} instructions, and the function may grow by {1} more",
+        hint "raise `budget.growth`, or use the numeric level";
+}
+
+/// What a transform says of one loop.
+#[derive(Default)]
+pub struct Outcome {
+    /// Each decision: whose it is, whether it was applied, and why. The function must be unchanged
+    /// unless one was applied.
+    pub notes: SmallVec<[(Pass, bool, Note); 2]>,
+}
+
+impl Outcome {
+    /// The loop has nothing to do with this transform, and needs no remark.
+    pub fn nothing() -> Self {
+        Outcome::default()
+    }
+
+    /// A rewrite if `Ok`, and a refusal if `Err`.
+    pub fn of(pass: Pass, result: Result<Note, Note>) -> Self {
+        let mut outcome = Outcome::default();
+        outcome.push(pass, result);
+        outcome
+    }
+
+    pub fn push(&mut self, pass: Pass, result: Result<Note, Note>) {
+        let (Ok(note) | Err(note)) = result;
+        self.notes.push((pass, result.is_ok(), note));
+    }
+
+    pub fn changed(&self) -> bool {
+        self.notes.iter().any(|note| note.1)
+    }
+}
+
+/// Allocations that outlive a unit.
+#[derive(Default)]
+pub struct Scratch {
+    flow: Flow,
+    live: SecondaryMap<Value, bool>,
+}
+
+/// What is remembered about a block across rewrites, and handed down to its copies.
+#[derive(Clone, Copy)]
+pub struct History {
+    /// The header of the input loop that the block came from.
+    pub origin: Block,
+    /// Set on a header whose loop is final: a tuned copy, or the fallback behind a guard.
+    pub finished: bool,
+}
+
+/// A region being optimized. Between transforms its loops are canonical and in LCSSA form, it has
+/// no aliases, dead code or trivial parameters but LCSSA's, and `flow` is current.
+pub struct Unit<'a> {
+    pub func: &'a mut Function,
+    pub flow: &'a mut Flow,
+    pub effects: &'a Effects<'a>,
+    pub options: &'a Options,
+    pub target: &'a Target,
+    /// How many instructions the function may still gain.
+    pub growth: &'a mut usize,
+    live: &'a mut SecondaryMap<Value, bool>,
+    entry: Block,
+    stops: &'a [Block],
+    history: FxHashMap<Block, History>,
+    root: Block,
+    /// Blocks from this number on were made after `flow` was computed.
+    blocks_seen: usize,
+}
+
+/// Where a unit lies in its function.
+pub struct Region {
+    /// A block outside the nest, whose `jump` enters it.
+    pub entry: Block,
+    pub header: Block,
+    /// The targets of the nest's exits, sorted.
+    pub stops: SmallVec<[Block; 4]>,
+}
+
+/// What stays the same for every unit of a function.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub effects: &'a Effects<'a>,
+    pub options: &'a Options,
+    pub target: &'a Target,
+}
+
+impl<'a> Unit<'a> {
+    pub fn new(
+        func: &'a mut Function,
+        region: &'a Region,
+        setting: Setting<'a>,
+        scratch: &'a mut Scratch,
+        growth: &'a mut usize,
+    ) -> Self {
+        let Setting { effects, options, target } = setting;
+        let Scratch { flow, live } = scratch;
+        let (entry, stops) = (region.entry, &region.stops[..]);
+        flow.compute(func, entry, |block| stops.binary_search(&block).is_ok());
+        let history = flow.blocks().iter().filter_map(|&block| {
+            let origin = flow.loops[flow.loop_of(block)?].header;
+            Some((block, History { origin, finished: false }))
+        });
+        let (history, root, blocks_seen) =
+            (history.collect(), region.header, func.dfg.num_blocks());
+        let mut unit = Unit {
+            func,
+            flow,
+            effects,
+            options,
+            target,
+            growth,
+            live,
+            entry,
+            stops,
+            history,
+            root,
+            blocks_seen,
+        };
+        unit.simplify();
+        unit.canonicalize();
+        unit
+    }
+
+    /// Restores the invariants after a rewrite.
+    pub fn normalize(&mut self) {
+        self.analyze();
+        self.simplify();
+        self.canonicalize();
+    }
+
+    /// Drops the scaffolding of canonical form.
+    pub fn finish(mut self) {
+        self.simplify();
+        simplify::bypass_empty_blocks(self.func, self.flow);
+        self.analyze();
+    }
+
+    /// Computes `flow` again, and deletes the blocks that are no longer reached.
+    fn analyze(&mut self) {
+        let made =
+            (self.blocks_seen..self.func.dfg.num_blocks()).map(|n| Block::from_u32(n as u32));
+        let known: SmallVec<[Block; 32]> = self.flow.blocks().iter().copied().chain(made).collect();
+        self.blocks_seen = self.func.dfg.num_blocks();
+        let stops = self.stops;
+        self.flow.compute(self.func, self.entry, |block| stops.binary_search(&block).is_ok());
+        for block in known {
+            if !self.flow.has(block) && self.func.layout.is_block_inserted(block) {
+                self.func.layout.remove_block_and_insts(block);
+            }
+        }
+    }
+
+    fn simplify(&mut self) {
+        // Each round that folds a branch may make more parameters trivial. A long chain of those is
+        // left for Cranelift, to keep this linear.
+        const MAX_FOLDING_ROUNDS: usize = 8;
+        let mut rounds = 0;
+        loop {
+            simplify::remove_trivial_params(self.func, self.flow);
+            rounds += 1;
+            if !simplify::fold(self.func, self.flow, rounds < MAX_FOLDING_ROUNDS) {
+                break;
+            }
+            self.analyze();
+        }
+        simplify::remove_dead_code(self.func, self.flow, self.effects, self.live);
+        if simplify::merge_blocks(self.func, self.flow) {
+            self.analyze();
+        }
+    }
+
+    fn canonicalize(&mut self) {
+        if canonical::insert_blocks(self.func, self.flow) {
+            self.analyze();
+        }
+        let flow = &*self.flow;
+        lcssa::close(self.func, flow, |block| flow.loop_of(block));
+    }
+
+    /// The number of instructions in the loop.
+    pub fn size(&self, id: LoopId) -> usize {
+        self.flow.insts(self.func, id).count()
+    }
+
+    /// Takes `insts` from the growth budget, or refuses. Call it last, once the rewrite is certain.
+    pub fn grow(&mut self, insts: usize) -> Result<(), Note> {
+        let left = self.growth.checked_sub(insts);
+        *self.growth = left.ok_or_else(|| GROWTH.with(insts as u64, *self.growth as u64))?;
+        Ok(())
+    }
+
+    /// Copies the loop's blocks, with their history. The copy has its own back edge, leaves through
+    /// the original's exit blocks, and is not entered yet.
+    pub fn clone_loop(&mut self, id: LoopId) -> Copies {
+        let copies = clone_blocks(self.func, self.flow.body(id), self.flow.loops[id].header);
+        for &block in self.flow.body(id) {
+            self.history.insert(copies.block(block), self.history(block));
+        }
+        copies
+    }
+
+    pub fn history(&self, block: Block) -> History {
+        self.history.get(&block).copied().unwrap_or(History { origin: self.root, finished: false })
+    }
+
+    /// Keeps later transforms off the loop that `header` heads.
+    pub fn mark_finished(&mut self, header: Block) {
+        self.history.insert(header, History { finished: true, ..self.history(header) });
+    }
+}
