@@ -1,0 +1,95 @@
+//! Settings from environment variables and from a command line.
+
+use crate::output::Format;
+use looplift::{Options, Pass};
+use std::path::PathBuf;
+
+/// Settings as text, each under the name of its variable.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    /// `LOOPLIFT`: `off`, or a level.
+    pub level: Option<String>,
+    /// `LOOPLIFT_PASSES`: the only transforms to run, between commas.
+    pub passes: Option<String>,
+    /// `LOOPLIFT_DISABLE`: transforms not to run, between commas.
+    pub disable: Option<String>,
+    /// `LOOPLIFT_SET`: `key=value` pairs, between commas.
+    pub set: Option<String>,
+    /// `LOOPLIFT_LIMIT`: the number of rewrites after which an engine stops rewriting.
+    pub limit: Option<String>,
+    /// `LOOPLIFT_REMARKS`: `text` or `json`.
+    pub remarks: Option<String>,
+    /// `LOOPLIFT_DUMP`: a directory for the CLIF of each function that has a loop.
+    pub dump: Option<PathBuf>,
+}
+
+/// A [`Request`] that has been checked.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub(crate) options: Options,
+    pub(crate) limited: bool,
+    pub(crate) remarks: Option<Format>,
+    pub(crate) dump: Option<PathBuf>,
+}
+
+impl Request {
+    /// Reads the environment. An empty variable counts as unset.
+    pub fn from_env() -> Self {
+        let raw = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        let text = |name| raw(name).map(|value| value.to_string_lossy().into_owned());
+        Request {
+            level: text("LOOPLIFT"),
+            passes: text("LOOPLIFT_PASSES"),
+            disable: text("LOOPLIFT_DISABLE"),
+            set: text("LOOPLIFT_SET"),
+            limit: text("LOOPLIFT_LIMIT"),
+            remarks: text("LOOPLIFT_REMARKS"),
+            dump: raw("LOOPLIFT_DUMP").map(PathBuf::from),
+        }
+    }
+
+    /// Checks the request and creates the dump directory. `None` means that looplift is off.
+    pub fn resolve(&self) -> Result<Option<Settings>, String> {
+        if self.level.as_deref() == Some("off") {
+            return Ok(None);
+        }
+        let mut pairs: Vec<(&str, &str)> = Vec::new();
+        pairs.extend(self.level.as_deref().map(|level| ("level", level)));
+        for pair in items(&self.set) {
+            pairs.push(pair.split_once('=').ok_or(format!("expected key=value, found `{pair}`"))?);
+        }
+        pairs.extend(self.limit.as_deref().map(|limit| ("limit", limit)));
+        // A level resets everything else, so it goes first.
+        pairs.sort_by_key(|pair| pair.0 != "level");
+
+        let mut options = Options::default();
+        for (key, value) in &pairs {
+            options.set(key, value).map_err(|error| error.to_string())?;
+        }
+        if self.passes.is_some() {
+            options.enable_only(&passes(&self.passes)?);
+        }
+        for pass in passes(&self.disable)? {
+            options.enable(pass, false);
+        }
+        let remarks = self.remarks.as_deref().map(Format::parse).transpose()?;
+        if let Some(directory) = &self.dump {
+            std::fs::create_dir_all(directory)
+                .map_err(|error| format!("cannot create {}: {error}", directory.display()))?;
+        }
+        let limited = pairs.iter().any(|pair| pair.0 == "limit");
+        Ok(Some(Settings { options, limited, remarks, dump: self.dump.clone() }))
+    }
+}
+
+fn items(list: &Option<String>) -> impl Iterator<Item = &str> {
+    list.iter().flat_map(|list| list.split(',')).map(str::trim).filter(|item| !item.is_empty())
+}
+
+fn passes(list: &Option<String>) -> Result<Vec<Pass>, String> {
+    let unknown = |name| {
+        let known: Vec<&str> = Pass::ALL.iter().map(|pass| pass.name()).collect();
+        format!("unknown pass `{name}`; the passes are {}", known.join(", "))
+    };
+    items(list).map(|name| Pass::from_name(name).ok_or_else(|| unknown(name))).collect()
+}

@@ -1,0 +1,68 @@
+//! What the patched Wasmtime calls before it compiles a function.
+//!
+//! This crate does not depend on looplift. A Wasmtime that is built against it alone takes its
+//! plug-in at run time, through [`with_plugin`], and so is not rebuilt when looplift changes.
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+use cranelift_codegen::ir::{AliasRegion, Function};
+use cranelift_codegen::isa::TargetIsa;
+use std::cell::RefCell;
+use std::sync::Arc;
+use wasmtime_environ::Tunables;
+
+/// The loads that lead from the `vmctx` parameter to a value: each one's offset and region.
+pub type LoadChain = Vec<(u32, Option<AliasRegion>)>;
+
+/// A linear memory, as one function reaches it.
+pub struct Memory {
+    /// Its limits, and whether it is shared.
+    pub ty: wasmtime_environ::Memory,
+    /// The region of its contents. All imported and exported memories have the same one.
+    pub region: AliasRegion,
+    /// How to load its address.
+    pub base: LoadChain,
+    /// How to load its length in bytes.
+    pub length: LoadChain,
+}
+
+/// A Wasm function that is translated to CLIF and has had its callees inlined.
+pub struct Body<'a> {
+    /// The function, for the plug-in to edit.
+    pub func: &'a mut Function,
+    /// Its symbol, such as `wasm[0]::function[7]::main`.
+    pub symbol: &'a str,
+    /// The memories that it uses. If inlining is on, all those of its module.
+    pub memories: &'a [Memory],
+    /// The target.
+    pub isa: &'a dyn TargetIsa,
+    /// The engine's settings.
+    pub tunables: &'a Tunables,
+}
+
+/// A transform of Wasm functions. Wasmtime may call it from several threads at once.
+pub trait Plugin: Send + Sync {
+    /// Edits one function.
+    fn optimize(&self, body: Body<'_>);
+
+    /// Text that differs whenever the output may. It joins the key of Wasmtime's module cache.
+    fn cache_key(&self) -> &'static str;
+}
+
+thread_local! {
+    static CURRENT: RefCell<Option<Arc<dyn Plugin>>> = const { RefCell::new(None) };
+}
+
+/// Calls `create`. An engine that it creates keeps `plugin` for life.
+pub fn with_plugin<T>(plugin: Option<Arc<dyn Plugin>>, create: impl FnOnce() -> T) -> T {
+    let outer = CURRENT.replace(plugin);
+    let created = create();
+    CURRENT.set(outer);
+    created
+}
+
+/// The plug-in for an engine that is being created. The adapter has a function of the same name
+/// and type, which reads the environment and so can fail.
+pub fn plugin() -> Result<Option<Arc<dyn Plugin>>, String> {
+    Ok(CURRENT.with_borrow(Clone::clone))
+}
