@@ -1,1 +1,5 @@
-fn main() {}
+//! The `looplift` command.
+
+fn main() -> std::process::ExitCode {
+    looplift_cli::cli::main()
+}

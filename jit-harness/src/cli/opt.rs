@@ -1,0 +1,72 @@
+//! `looplift opt`.
+
+use super::output::{note, write_file};
+use crate::optimize::optimize;
+use crate::{Case, Settings, jit, remarks};
+use anyhow::Result;
+use cranelift_codegen::ir::Function;
+use cranelift_codegen::isa::TargetIsa;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+const EXAMPLES: &str = "\
+Examples:
+  looplift opt in.clif -o out.clif --remarks
+  looplift opt in.clif --passes licm,rotate --set verify=1
+  looplift opt in.clif --target aarch64 --disasm
+  looplift opt in.clif --report report.html -o /dev/null";
+
+/// Print the optimized CLIF
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A CLIF file, or - for standard input
+    file: PathBuf,
+    /// Write to this file, which is replaced only once the output is complete
+    #[arg(short, long, value_name = "OUT", default_value = "-")]
+    output: PathBuf,
+    /// Explain each decision on standard error
+    #[arg(long, value_name = "FORMAT", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "text")]
+    remarks: Option<Format>,
+    /// Print the machine code in place of the CLIF
+    #[arg(long)]
+    disasm: bool,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+enum Format {
+    Text,
+    Json,
+}
+
+/// Cranelift's listing of the machine code of each function.
+pub fn disassemble(functions: &[Function], isa: &dyn TargetIsa) -> Result<String> {
+    let mut text = String::new();
+    for func in functions {
+        let code = jit::compile(func.clone(), isa, true)?;
+        let size = code.code_buffer().len();
+        text += &format!("; {}, {size} bytes\n{}\n", func.name, code.vcode.unwrap_or_default());
+    }
+    Ok(text)
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    let case = Case::load(&args.file)?;
+    let isa = args.settings.target(&case)?.speed;
+    case.verify(&*isa)?;
+    let optimized = optimize(&case, &args.settings.options(&case), &*isa)?;
+    match args.remarks {
+        Some(Format::Text) => remarks::locate(&case, &optimized.reports).iter().for_each(note),
+        Some(Format::Json) => {
+            note(serde_json::to_string_pretty(&remarks::locate(&case, &optimized.reports))?);
+        }
+        None => {}
+    }
+    let functions = &optimized.functions;
+    let text = if args.disasm { disassemble(functions, &*isa)? } else { case.print(functions) };
+    write_file(&args.output, &text)?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,209 @@
+//! Compiles functions and links them in memory.
+
+use super::imports;
+use crate::case::Case;
+use anyhow::{Context as _, Result, anyhow};
+use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, TrapCode};
+use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
+use cranelift_codegen::{
+    CompiledCode, Context, FinalizedMachExceptionHandler, FinalizedRelocTarget,
+};
+use cranelift_jit::{ArenaMemoryProvider, JITBuilder, JITModule};
+use cranelift_module::{DataDescription, Linkage, Module, ModuleReloc, ModuleRelocTarget};
+use std::collections::HashMap;
+
+/// Every function starts a cache line, so that its speed does not depend on its neighbours' sizes.
+const ALIGNMENT: u64 = 64;
+
+/// Compiles one function, with a listing in the result's `vcode` if `disasm`.
+pub fn compile(func: Function, isa: &dyn TargetIsa, disasm: bool) -> Result<CompiledCode> {
+    let name = func.name.clone();
+    let mut context = Context::for_function(func);
+    context.set_disasm(disasm);
+    let result = crate::panics::catch(|| {
+        context.compile(isa, &mut Default::default()).map(drop).map_err(|error| error.inner)
+    });
+    result
+        .map_err(|panic| anyhow!("Cranelift panicked on {name} at {panic}"))?
+        .map_err(|error| anyhow!("Cranelift cannot compile {name}: {error}"))?;
+    context.take_compiled_code().context("no code")
+}
+
+/// A case's functions as code that can be called. Dropping it frees the code.
+#[derive(Default)]
+pub struct Program {
+    module: Option<JITModule>,
+    entries: Vec<usize>,
+    traps: HashMap<usize, TrapCode>,
+    /// The handlers of each `try_call`, by its return address, in order of precedence.
+    handlers: HashMap<usize, Vec<Handler>>,
+    /// The size of each function's machine code.
+    pub code_bytes: Vec<usize>,
+}
+
+/// One arm of a `try_call`.
+pub(super) struct Handler {
+    /// `None` catches every tag.
+    tag: Option<u32>,
+    pub address: usize,
+    /// How far below the frame pointer the handler expects the stack pointer.
+    pub frame_size: usize,
+}
+
+/// Clears `colocated` on what lives outside the module, and may be too far away for it.
+fn with_far_imports(func: &Function, is_defined: impl Fn(&str) -> bool) -> Function {
+    let mut copy = func.clone();
+    let near = |name: &ExternalName| is_defined(&name.display(Some(&func.params)).to_string());
+    for callee in copy.dfg.ext_funcs.values_mut() {
+        callee.colocated &= near(&callee.name);
+    }
+    for global in copy.global_values.values_mut() {
+        if let GlobalValueData::Symbol { name, colocated, .. } = global {
+            *colocated &= near(name);
+        }
+    }
+    copy
+}
+
+impl Program {
+    /// Compiles `functions`, which are the case's own or stand in for them one for one.
+    pub fn new(case: &Case, functions: &[Function], isa: &OwnedTargetIsa) -> Result<Program> {
+        let place = |index: usize| format!("{}:{}", case.name, case.functions[index].line);
+        Program::link(functions, &case.data, isa, place)
+    }
+
+    /// Code that lives elsewhere, with an address for each function of a case.
+    pub fn foreign(entries: Vec<usize>) -> Program {
+        let mut program = Program::default();
+        program.entries = entries;
+        program
+    }
+
+    /// Compiles and links. `place` says where a function came from, for errors.
+    pub fn link(
+        functions: &[Function],
+        data: &[(String, Vec<u8>)],
+        isa: &OwnedTargetIsa,
+        place: impl Fn(usize) -> String,
+    ) -> Result<Program> {
+        // Functions come first and data after them; of two with one name, the first counts.
+        let names = functions.iter().map(|func| func.name.to_string());
+        let mut symbols = HashMap::new();
+        for (index, name) in names.chain(data.iter().map(|data| data.0.clone())).enumerate() {
+            symbols.entry(name).or_insert(index);
+        }
+        let mut compiled = Vec::new();
+        for (index, func) in functions.iter().enumerate() {
+            let func = with_far_imports(func, |name| symbols.contains_key(name));
+            compiled.push(compile(func, &**isa, false).with_context(|| place(index))?);
+        }
+
+        // One reservation keeps colocated symbols within reach of each other.
+        let sizes = compiled.iter().map(|code| code.code_buffer().len());
+        let total: usize = sizes.chain(data.iter().map(|data| data.1.len())).map(|n| n + 256).sum();
+        let mut builder =
+            JITBuilder::with_isa(isa.clone(), cranelift_module::default_libcall_names());
+        builder
+            .memory_provider(Box::new(ArenaMemoryProvider::new_with_size(8 * total + (1 << 20))?));
+        builder.symbol_lookup_fn(Box::new(imports::lookup));
+        let mut program = Program::default();
+        let module = program.module.insert(JITModule::new(builder));
+
+        let mut ids = Vec::new();
+        for func in functions {
+            ids.push(module.declare_anonymous_function(&func.signature)?);
+        }
+        let mut defined: Vec<ModuleRelocTarget> = ids.iter().map(|&id| id.into()).collect();
+        for (_, bytes) in data {
+            let id = module.declare_anonymous_data(false, false)?;
+            let mut description = DataDescription::new();
+            description.define(bytes.as_slice().into());
+            description.set_align(ALIGNMENT);
+            module.define_data(id, &description)?;
+            defined.push(id.into());
+        }
+        for (index, (func, code)) in functions.iter().zip(&compiled).enumerate() {
+            let mut relocs = Vec::new();
+            for reloc in code.buffer.relocs() {
+                let name = match &reloc.target {
+                    FinalizedRelocTarget::Func(at) => {
+                        ModuleRelocTarget::FunctionOffset(ids[index], *at)
+                    }
+                    FinalizedRelocTarget::ExternalName(name) => {
+                        let text = name.display(Some(&func.params)).to_string();
+                        match symbols.get(&text) {
+                            Some(&symbol) => defined[symbol].clone(),
+                            None => import(module, name, &text).with_context(|| place(index))?,
+                        }
+                    }
+                };
+                let (offset, kind, addend) = (reloc.offset, reloc.kind, reloc.addend);
+                relocs.push(ModuleReloc { offset, kind, name, addend });
+            }
+            let alignment = ALIGNMENT.max(code.buffer.alignment.into());
+            module.define_function_bytes(ids[index], alignment, code.code_buffer(), &relocs)?;
+        }
+        crate::panics::catch(|| module.finalize_definitions().map_err(anyhow::Error::from))
+            .map_err(|panic| anyhow!("{}: cannot link: {panic}", place(0)))??;
+
+        program.entries =
+            ids.iter().map(|&id| module.get_finalized_function(id) as usize).collect();
+        for (index, code) in compiled.iter().enumerate() {
+            program.record(program.entries[index], code);
+        }
+        Ok(program)
+    }
+
+    /// Notes the size, traps and exception handlers of the function at `entry`.
+    fn record(&mut self, entry: usize, code: &CompiledCode) {
+        let address = |offset: u32| entry + offset as usize;
+        self.code_bytes.push(code.code_buffer().len());
+        self.traps.extend(code.buffer.traps().iter().map(|trap| (address(trap.offset), trap.code)));
+        for site in code.buffer.call_sites() {
+            let handlers = site.exception_handlers.iter().filter_map(|handler| {
+                let (tag, at) = match *handler {
+                    FinalizedMachExceptionHandler::Tag(tag, at) => (Some(tag.as_u32()), at),
+                    FinalizedMachExceptionHandler::Default(at) => (None, at),
+                    FinalizedMachExceptionHandler::Context(_) => return None,
+                };
+                Some(Handler { tag, address: address(at), frame_size: site.frame_offset? as usize })
+            });
+            self.handlers.insert(address(site.ret_addr), handlers.collect());
+        }
+    }
+
+    /// The address of the function with this index.
+    pub fn entry(&self, function: usize) -> usize {
+        self.entries[function]
+    }
+
+    pub(super) fn trap(&self, pc: usize) -> Option<TrapCode> {
+        self.traps.get(&pc).copied()
+    }
+
+    pub(super) fn handler(&self, return_address: usize, tag: u32) -> Option<&Handler> {
+        let mut handlers = self.handlers.get(&return_address)?.iter();
+        handlers.find(|handler| handler.tag.is_none_or(|caught| caught == tag))
+    }
+}
+
+/// Declares a name that the case does not define.
+fn import(module: &mut JITModule, name: &ExternalName, text: &str) -> Result<ModuleRelocTarget> {
+    let symbol = match name {
+        ExternalName::LibCall(libcall) => cranelift_module::default_libcall_names()(*libcall),
+        _ => text.trim_start_matches('%').to_owned(),
+    };
+    imports::lookup(&symbol)
+        .with_context(|| format!("{text} is in neither the file nor the C library"))?;
+    // Only the address matters, and one name may be called with several signatures.
+    Ok(module.declare_data(&symbol, Linkage::Import, false, false)?.into())
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        if let Some(module) = self.module.take() {
+            // SAFETY: calls borrow the program, so none is in progress.
+            unsafe { module.free_memory() };
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Runs the library over a whole case.
+
+use crate::case::{Case, CaseFunction};
+use crate::oracle::{Failure, FailureKind};
+use crate::panics;
+use anyhow::{Result, anyhow};
+use cranelift_codegen::ir::Function;
+use cranelift_codegen::isa::TargetIsa;
+use looplift::{Optimizer, Options, Report};
+
+/// A case's functions after optimization, each with its report.
+#[derive(Default)]
+pub struct Optimized {
+    pub functions: Vec<Function>,
+    pub reports: Vec<Report>,
+}
+
+/// Optimizes every function of a verified case with one [`Optimizer`], and verifies the results.
+pub fn optimize(case: &Case, options: &Options, isa: &dyn TargetIsa) -> Result<Optimized, Failure> {
+    let mut optimizer = Optimizer::with_options(isa, options.clone());
+    let mut optimized = Optimized::default();
+    for function in &case.functions {
+        let mut func = function.func.clone();
+        let fail = |kind, message| {
+            Failure::new(kind, case, function.line, format!("{}: {message}", function.func.name))
+        };
+        let report = panics::catch(|| optimizer.run_with(&mut func, &function.facts))
+            .map_err(|panic| fail(FailureKind::Panic, format!("looplift panicked at {panic}")))?;
+        panics::catch(|| cranelift_codegen::verify_function(&func, isa))
+            .and_then(|result| result.map_err(|errors| errors.0[0].to_string()))
+            .map_err(|error| {
+                fail(FailureKind::Invalid, format!("the output is invalid: {error}"))
+            })?;
+        optimized.functions.push(func);
+        optimized.reports.push(report);
+    }
+    Ok(optimized)
+}
+
+/// The library's description of a function's loops.
+pub fn analyze(function: &CaseFunction, options: &Options, isa: &dyn TargetIsa) -> Result<String> {
+    let mut optimizer = Optimizer::with_options(isa, options.clone());
+    panics::catch(|| optimizer.analyze(&function.func, &function.facts))
+        .map_err(|panic| anyhow!("{}: looplift panicked at {panic}", function.func.name))
+}
