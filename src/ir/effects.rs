@@ -68,6 +68,8 @@ impl Effect {
 pub struct Effects<'a> {
     pub facts: &'a Facts,
     shared: SmallVec<[Option<AliasRegion>; 4]>,
+    /// Which stack slots are private. The first alias query works it out.
+    pub slots: std::cell::OnceCell<crate::analysis::slots::Slots>,
 }
 
 impl<'a> Effects<'a> {
@@ -78,6 +80,7 @@ impl<'a> Effects<'a> {
         let loads = loads.map(|inst| func.dfg.insts[inst].alias_region(&func.dfg));
         Effects {
             facts,
+            slots: Default::default(),
             shared: facts.shared_regions.iter().copied().map(Some).chain(loads).collect(),
         }
     }
