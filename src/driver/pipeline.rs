@@ -3,6 +3,7 @@
 use crate::analysis::flow::LoopId;
 use crate::pass::Pass;
 use crate::transform::unit::{Outcome, Unit};
+use crate::transform::unroll;
 
 /// One visit of every loop in a unit.
 pub struct Step {
@@ -14,4 +15,5 @@ pub struct Step {
     pub run: fn(&mut Unit, LoopId) -> Outcome,
 }
 
-pub const PIPELINE: &[Step] = &[];
+pub const PIPELINE: &[Step] =
+    &[Step { passes: &[Pass::Unroll], outer_first: false, repeats: 1, run: unroll::run }];

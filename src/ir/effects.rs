@@ -165,7 +165,7 @@ fn has_effects(opcode: Opcode) -> bool {
 }
 
 /// The bytes that an access of `value` touches, or 0 if that is not fixed.
-fn access_bytes(func: &Function, opcode: Opcode, value: Value) -> u32 {
+pub fn access_bytes(func: &Function, opcode: Opcode, value: Value) -> u32 {
     use Opcode::*;
     let ty = func.dfg.value_type(value);
     match opcode {

@@ -4,3 +4,4 @@ pub mod canonical;
 pub mod lcssa;
 pub mod simplify;
 pub mod unit;
+pub mod unroll;

@@ -213,8 +213,13 @@ impl<'a> Unit<'a> {
     /// Copies the loop's blocks, with their history. The copy has its own back edge, leaves through
     /// the original's exit blocks, and is not entered yet.
     pub fn clone_loop(&mut self, id: LoopId) -> Copies {
-        let copies = clone_blocks(self.func, self.flow.body(id), self.flow.loops[id].header);
-        for &block in self.flow.body(id) {
+        self.clone_part(id, &SmallVec::<[Block; 16]>::from_slice(self.flow.body(id)))
+    }
+
+    /// Like [`clone_loop`](Unit::clone_loop), for some of the loop's blocks, in the body's order.
+    pub fn clone_part(&mut self, id: LoopId, blocks: &[Block]) -> Copies {
+        let copies = clone_blocks(self.func, blocks, self.flow.loops[id].header);
+        for &block in blocks {
             self.history.insert(copies.block(block), self.history(block));
         }
         copies

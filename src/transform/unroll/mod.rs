@@ -1,0 +1,103 @@
+//! Full unrolling, decided by simulation.
+//!
+//! ```text
+//! for i in 0..3 { if i != 1 { x = x * x + i } }      x = x * x; x = x * x + 2
+//! ```
+//!
+//! The simulation walks the iterations with the constants that enter from the preheader, until one
+//! cannot reach the back edge. The loop becomes one copy for each iteration, of the blocks which
+//! that iteration can reach. A copy differs from the original only in branches and values that the
+//! simulation proved constant, so every effect stays, in order. Exits that depend on data stay in
+//! each copy; LCSSA gives them the right values.
+//!
+//! It pays when the copies are small, or when much of what the loop would have executed folds away.
+
+mod data;
+mod simulate;
+
+use super::unit::{Outcome, Unit};
+use crate::analysis::flow::LoopId;
+use crate::ir::defining_inst;
+use crate::ir::edges::Edge;
+use crate::options::Options;
+use crate::pass::Pass;
+use crate::report::{Note, reasons};
+use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
+use cranelift_codegen::ir::{Block, InstBuilder, types};
+use simulate::{Run, Stop, simulate};
+use smallvec::SmallVec;
+
+reasons! {
+    UNROLLED "unrolled" "unrolled fully, to {0} instructions where the loop would have run {1}";
+    TOO_COSTLY "unroll-too-costly"
+        "unrolling would leave {0} instructions where the loop runs {1}, which saves too little",
+        hint "raise `unroll.threshold` or `unroll.discount`, or lower `unroll.percent-saved`";
+    TOO_LONG "unroll-too-many-iterations" "the loop had not ended after {0} simulated iterations",
+        hint "raise `unroll.max-iterations`";
+    OVER_BUDGET "unroll-over-budget"
+        "the first {0} iterations already unroll to more than the {1} instructions allowed",
+        hint "raise `unroll.threshold` or `unroll.discount`";
+}
+
+pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
+    // Beside a call or an inner loop, what unrolling saves is lost in the noise.
+    let calls = |inst| unit.func.dfg.insts[inst].opcode().is_call();
+    let heavy = unit.flow.loops[id].height > 1 || unit.flow.insts(unit.func, id).any(calls);
+    if heavy && !unit.options.forced() {
+        return Outcome::nothing();
+    }
+    let result = match simulate(unit, id) {
+        Ok(run) => unroll(unit, id, &run),
+        Err(Stop::Uncounted) => return Outcome::nothing(),
+        Err(Stop::Iterations(done)) => Err(TOO_LONG.with(done, 0)),
+        Err(Stop::Size(done)) => Err(OVER_BUDGET.with(done, most_allowed(unit.options))),
+    };
+    Outcome::of(Pass::Unroll, result)
+}
+
+/// The greatest unrolled cost that any saving can justify.
+fn most_allowed(options: &Options) -> u64 {
+    (options.unroll_threshold + options.unroll_discount).into()
+}
+
+fn pays(run: &Run, options: &Options) -> bool {
+    let saved = run.rolled.saturating_sub(run.unrolled);
+    if saved * 100 >= run.rolled * u64::from(options.unroll_percent_saved) {
+        return run.unrolled <= most_allowed(options);
+    }
+    run.unrolled <= options.unroll_threshold.into()
+}
+
+fn unroll(unit: &mut Unit, id: LoopId, run: &Run) -> Result<Note, Note> {
+    if !pays(run, unit.options) && !unit.options.forced() {
+        return Err(TOO_COSTLY.with(run.unrolled, run.rolled));
+    }
+    unit.grow((run.unrolled as usize).saturating_sub(unit.size(id)))?;
+    let (header, back_edge) = (unit.flow.loops[id].header, unit.flow.back_edge(id));
+    let mut entering = Some(unit.flow.entry(id));
+    for iteration in &run.iterations {
+        let blocks: SmallVec<[Block; 8]> = iteration.blocks.iter().map(|step| step.0).collect();
+        let copies = unit.clone_part(id, &blocks);
+        let func = &mut *unit.func;
+        if let Some(edge) = entering {
+            edge.retarget(func, copies.block(header));
+        }
+        entering = Some(copies.edge(back_edge));
+        for &(from, arm) in &iteration.blocks {
+            let Some(arm) = arm else { continue };
+            copies.edge(Edge { from, arm }).make_unconditional(func);
+            if from == back_edge.from {
+                entering = Some(Edge::only(copies.block(from)));
+            }
+        }
+        for &(value, bits) in &iteration.constants {
+            let inst = defining_inst(func, copies.value(value)).expect("only results are folded");
+            match func.dfg.value_type(value) {
+                types::F32 => func.replace(inst).f32const(Ieee32::with_bits(bits as u32)),
+                types::F64 => func.replace(inst).f64const(Ieee64::with_bits(bits)),
+                ty => func.replace(inst).iconst(ty, bits as i64),
+            };
+        }
+    }
+    Ok(UNROLLED.with(run.unrolled, run.rolled))
+}
