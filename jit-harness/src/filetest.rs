@@ -40,16 +40,10 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
 /// Checks a file on each of its targets that can run here. Bad input is an error.
 pub fn run(path: &Path, settings: &Settings, timeout: Duration) -> Result<Status> {
     let case = Case::load(path)?;
-    if let Some(target) = &case.only_for {
-        return Ok(Status::Skipped(format!("it is for {target}")));
-    }
-    let options = settings.options(&case);
-    let targets = settings.targets(&case)?;
-    // `--cpu` picks the features, but cannot make a file for another architecture run.
-    let own_target = Settings::default().target(&case)?;
-    if let Err(reason) = own_target.runs_here() {
+    if let Err(reason) = case.runs_here() {
         return Ok(Status::Skipped(format!("it {reason}")));
     }
+    let (options, targets) = (settings.options(&case), settings.targets(&case)?);
     let (mut expectations, mut rewrites) = (0, 0);
     for target in targets.iter().filter(|target| target.runs_here().is_ok()) {
         let mut verdict = oracle::check_within(&case, &options, target, timeout);

@@ -11,10 +11,13 @@
 //! # anyhow::Ok(())
 //! ```
 
+pub mod bench;
 pub mod case;
 pub mod cli;
+pub mod clock;
 pub mod expect;
 pub mod filetest;
+pub mod html;
 pub mod jit;
 pub mod optimize;
 pub mod oracle;

@@ -50,6 +50,11 @@ impl Failure {
         Failure { kind, message: format!("{}:{line}: {message}", case.name) }
     }
 
+    /// Whether a check found something wrong, as opposed to the input being unusable.
+    pub fn is_finding(&self) -> bool {
+        self.kind != FailureKind::Input
+    }
+
     fn input(error: anyhow::Error) -> Self {
         Failure { kind: FailureKind::Input, message: format!("{error:#}") }
     }

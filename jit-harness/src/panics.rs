@@ -10,12 +10,12 @@ thread_local! {
 }
 
 /// Runs `work`. A panic becomes its message and location, and is printed only if
-/// `RUST_BACKTRACE` asks for it.
+/// `RUST_BACKTRACE` is `full`.
 pub fn catch<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let default = panic::take_hook();
-        let verbose = std::env::var_os("RUST_BACKTRACE").is_some_and(|value| value != "0");
+        let verbose = std::env::var_os("RUST_BACKTRACE").is_some_and(|value| value == "full");
         panic::set_hook(Box::new(move |info| {
             let place = info.location().map(|at| at.to_string()).unwrap_or_default();
             MESSAGE.set(format!("{place}: {}", info.payload_as_str().unwrap_or("panic")));

@@ -121,6 +121,15 @@ impl Case {
         Ok(())
     }
 
+    /// If none of the file's own targets can run on this machine, why: a phrase such as "is for s390x".
+    pub fn runs_here(&self) -> Result<(), String> {
+        if let Some(target) = &self.only_for {
+            return Err(format!("is for {target}"));
+        }
+        let target = Settings::default().target(self);
+        target.map_err(|error| format!("has unusable flags: {error}"))?.runs_here()
+    }
+
     /// The functions as they were written.
     pub fn originals(&self) -> Vec<Function> {
         self.functions.iter().map(|function| function.func.clone()).collect()

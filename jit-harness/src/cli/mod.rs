@@ -6,7 +6,7 @@ mod opt;
 pub mod output;
 mod run;
 
-use crate::oracle::{Failure, FailureKind};
+use crate::oracle::Failure;
 use clap::Parser;
 use clap::error::ErrorKind;
 use std::process::ExitCode;
@@ -67,7 +67,7 @@ pub fn main() -> ExitCode {
 
 fn exit_status(error: &anyhow::Error) -> u8 {
     match error.downcast_ref::<Failure>() {
-        Some(failure) if failure.kind != FailureKind::Input => 1,
+        Some(failure) if failure.is_finding() => 1,
         _ => 2,
     }
 }

@@ -2,10 +2,8 @@
 
 use super::output::{note, write_file};
 use crate::optimize::optimize;
-use crate::{Case, Settings, jit, remarks};
+use crate::{Case, Settings, html, jit, remarks};
 use anyhow::Result;
-use cranelift_codegen::ir::Function;
-use cranelift_codegen::isa::TargetIsa;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -32,6 +30,9 @@ pub struct Args {
     /// Print the machine code in place of the CLIF
     #[arg(long)]
     disasm: bool,
+    /// Also write a web page with the loops, the remarks, and the code before and after
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
     #[command(flatten)]
     settings: Settings,
 }
@@ -40,17 +41,6 @@ pub struct Args {
 enum Format {
     Text,
     Json,
-}
-
-/// Cranelift's listing of the machine code of each function.
-pub fn disassemble(functions: &[Function], isa: &dyn TargetIsa) -> Result<String> {
-    let mut text = String::new();
-    for func in functions {
-        let code = jit::compile(func.clone(), isa, true)?;
-        let size = code.code_buffer().len();
-        text += &format!("; {}, {size} bytes\n{}\n", func.name, code.vcode.unwrap_or_default());
-    }
-    Ok(text)
 }
 
 pub fn main(args: Args) -> Result<ExitCode> {
@@ -66,7 +56,11 @@ pub fn main(args: Args) -> Result<ExitCode> {
         None => {}
     }
     let functions = &optimized.functions;
-    let text = if args.disasm { disassemble(functions, &*isa)? } else { case.print(functions) };
+    let text =
+        if args.disasm { jit::disassemble(functions, &*isa)? } else { case.print(functions) };
+    if let Some(path) = &args.report {
+        write_file(path, &html::report(&case, &optimized, &*isa))?;
+    }
     write_file(&args.output, &text)?;
     Ok(ExitCode::SUCCESS)
 }

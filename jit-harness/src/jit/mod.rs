@@ -14,5 +14,5 @@ compile_error!("the harness catches traps on x86-64 and aarch64 Linux only");
 
 pub use arena::Arena;
 pub use imports::CallLog;
-pub use program::{Program, compile};
+pub use program::{Program, compile, disassemble};
 pub use sandbox::{Outcome, Sandbox, Trace};

@@ -29,6 +29,17 @@ pub fn compile(func: Function, isa: &dyn TargetIsa, disasm: bool) -> Result<Comp
     context.take_compiled_code().context("no code")
 }
 
+/// Cranelift's listing of the machine code of each function.
+pub fn disassemble(functions: &[Function], isa: &dyn TargetIsa) -> Result<String> {
+    let mut text = String::new();
+    for func in functions {
+        let code = compile(func.clone(), isa, true)?;
+        let size = code.code_buffer().len();
+        text += &format!("; {}, {size} bytes\n{}\n", func.name, code.vcode.unwrap_or_default());
+    }
+    Ok(text)
+}
+
 /// A case's functions as code that can be called. Dropping it frees the code.
 #[derive(Default)]
 pub struct Program {

@@ -56,7 +56,7 @@ pub struct Trace {
     pub calls: CallLog,
     /// Whether it ended in a memory fault.
     pub faulted: bool,
-    /// Wall-clock time, without the setup.
+    /// The time that it ran, without the setup.
     pub elapsed: Duration,
 }
 
