@@ -57,7 +57,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     flags.enable("is_pic")?;
     let isa = cranelift_native::builder()?.finish(Flags::new(flags))?;
     let mut optimizer = Optimizer::new(&*isa);
-    let mut module = ObjectModule::new(ObjectBuilder::new(isa, "saxpy", cranelift_module::default_libcall_names())?);
+    let mut module = ObjectModule::new(ObjectBuilder::new(
+        isa,
+        "saxpy",
+        cranelift_module::default_libcall_names(),
+    )?);
     let mut context = module.make_context();
     build_saxpy(&mut context.func, module.target_config());
 

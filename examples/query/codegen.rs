@@ -4,7 +4,9 @@
 use crate::syntax::{Expr, Query};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{F64, I8, I64};
-use cranelift_codegen::ir::{AbiParam, AliasRegionData, Block, FuncRef, Function, InstBuilder, MemFlagsData, Value};
+use cranelift_codegen::ir::{
+    AbiParam, AliasRegionData, Block, FuncRef, Function, InstBuilder, MemFlagsData, Value,
+};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_module::{Linkage, Module};
 use looplift::{Callee, Facts};
@@ -76,14 +78,19 @@ impl Emitter<'_> {
 }
 
 /// Builds a [`Compiled`] in `func`, and returns what the language knows and CLIF cannot say.
-pub fn build(query: &Query, func: &mut Function, module: &mut impl Module) -> Result<Facts, Box<dyn std::error::Error>> {
+pub fn build(
+    query: &Query,
+    func: &mut Function,
+    module: &mut impl Module,
+) -> Result<Facts, Box<dyn std::error::Error>> {
     let mut signature = module.make_signature();
     signature.params.push(AbiParam::new(F64));
     signature.returns.push(AbiParam::new(F64));
     let exp = module.declare_function("exp", Linkage::Import, &signature)?;
     let exp = module.declare_func_in_func(exp, func);
     let [table_flags, value_flags] = [(0, "table"), (1, "values")].map(|(user_id, name)| {
-        let region = func.dfg.alias_regions.insert(AliasRegionData { user_id, description: name.into() });
+        let region =
+            func.dfg.alias_regions.insert(AliasRegionData { user_id, description: name.into() });
         MemFlagsData::trusted().with_alias_region(Some(region))
     });
     func.signature.params = vec![AbiParam::new(I64); 2];

@@ -33,7 +33,11 @@ extern "C" fn exp(x: f64) -> f64 {
     x.exp()
 }
 
-fn compile(query: &Query, module: &mut JITModule, optimizer: Option<&mut Optimizer>) -> Result<Compiled, Box<dyn Error>> {
+fn compile(
+    query: &Query,
+    module: &mut JITModule,
+    optimizer: Option<&mut Optimizer>,
+) -> Result<Compiled, Box<dyn Error>> {
     let mut context = module.make_context();
     let facts = codegen::build(query, &mut context.func, module)?;
 
@@ -57,26 +61,37 @@ type Answer = (bool, f64, Vec<u64>);
 
 fn execute(code: Compiled, columns: &mut [Vec<f64>; 3]) -> (Duration, Answer) {
     columns[2].fill(0.0);
-    let raw = columns.each_mut().map(|values| Column { values: values.as_mut_ptr(), len: values.len() });
+    let raw =
+        columns.each_mut().map(|values| Column { values: values.as_mut_ptr(), len: values.len() });
     let mut table = Table { columns: raw, sum: 0.0 };
     let start = Instant::now();
     // SAFETY: the code checks every index against these lengths.
     let in_bounds = unsafe { code(&mut table, ROWS) };
-    (start.elapsed(), (in_bounds, table.sum, columns[2].iter().map(|value| value.to_bits()).collect()))
+    (
+        start.elapsed(),
+        (in_bounds, table.sum, columns[2].iter().map(|value| value.to_bits()).collect()),
+    )
 }
 
 fn run(queries: &[String]) -> Result<(), Box<dyn Error>> {
-    let mut builder = JITBuilder::with_flags(&[("opt_level", "speed")], cranelift_module::default_libcall_names())?;
+    let mut builder = JITBuilder::with_flags(
+        &[("opt_level", "speed")],
+        cranelift_module::default_libcall_names(),
+    )?;
     builder.symbol("exp", exp as *const u8);
     let mut module = JITModule::new(builder);
     let mut optimizer = Optimizer::new(module.isa());
-    let column = |step: usize| (0..ROWS + SPARE_ROWS).map(|row| (1 + row * step % 101) as f64).collect();
+    let column =
+        |step: usize| (0..ROWS + SPARE_ROWS).map(|row| (1 + row * step % 101) as f64).collect();
     let mut columns = [column(37), column(59), vec![0.0; ROWS]];
 
     for text in queries {
         let query = syntax::parse(text).map_err(|error| format!("`{text}`: {error}"))?;
         println!("{text}");
-        let versions = [compile(&query, &mut module, None)?, compile(&query, &mut module, Some(&mut optimizer))?];
+        let versions = [
+            compile(&query, &mut module, None)?,
+            compile(&query, &mut module, Some(&mut optimizer))?,
+        ];
         let [old, new] = versions.map(|code| execute(code, &mut columns).1);
         // Only a sum may differ, by the rounding that `reassociate_floats` permits.
         if old.0 != new.0 || old.2 != new.2 || (old.1 - new.1).abs() > 1e-9 * old.1.abs().max(1.0) {

@@ -13,7 +13,10 @@ const MAX_TOKENS: usize = 1000;
 pub enum Expr {
     Number(f64),
     /// A column's value, some rows after the current one.
-    Column { index: usize, ahead: u16 },
+    Column {
+        index: usize,
+        ahead: u16,
+    },
     Exp(Box<Expr>),
     Binary(char, Box<Expr>, Box<Expr>),
 }
@@ -29,7 +32,8 @@ pub enum Query {
 struct Parser<'a>(Vec<&'a str>);
 
 pub fn parse(text: &str) -> Result<Query, String> {
-    let spaced = "+-*/()[]".chars().fold(text.to_owned(), |text, c| text.replace(c, &format!(" {c} ")));
+    let spaced =
+        "+-*/()[]".chars().fold(text.to_owned(), |text, c| text.replace(c, &format!(" {c} ")));
     let mut parser = Parser(spaced.split_whitespace().rev().collect());
     if parser.0.len() > MAX_TOKENS {
         return Err(format!("a query has at most {MAX_TOKENS} tokens"));
@@ -59,7 +63,11 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn chain(&mut self, operators: &str, operand: fn(&mut Self) -> Result<Expr, String>) -> Result<Expr, String> {
+    fn chain(
+        &mut self,
+        operators: &str,
+        operand: fn(&mut Self) -> Result<Expr, String>,
+    ) -> Result<Expr, String> {
         let mut left = operand(self)?;
         while let Some(operator) = self.take(operators) {
             left = Expr::Binary(operator, Box::new(left), Box::new(operand(self)?));
@@ -87,7 +95,10 @@ impl<'a> Parser<'a> {
                 self.expect(")")?;
                 Ok(inner)
             }
-            word => word.parse().map(Expr::Number).map_err(|_| format!("expected a value, found {word}")),
+            word => word
+                .parse()
+                .map(Expr::Number)
+                .map_err(|_| format!("expected a value, found {word}")),
         }
     }
 }

@@ -82,7 +82,11 @@ fn bad_directives_name_their_line() {
         ("passes: licn", "unknown transform"),
         ("set: force=yes", "`force` takes a whole number"),
     ] {
-        is_refused(&["run", "-"], &format!("\n; {directive}\n{IDENTITY}"), &format!("<stdin>:2: {wanted}"));
+        is_refused(
+            &["run", "-"],
+            &format!("\n; {directive}\n{IDENTITY}"),
+            &format!("<stdin>:2: {wanted}"),
+        );
     }
 }
 
@@ -131,7 +135,11 @@ fn a_mismatch_names_the_first_bad_rewrite() {
     let output = looplift(&["run", "-", "--passes=unroll"], lie);
     assert_eq!(output.status, 1);
     assert!(output.out.contains("it returns 0xa, but the original returns 0x3"), "{}", output.out);
-    assert!(output.out.contains("limit=2): <stdin>:27: %sum block1: applied unroll"), "{}", output.out);
+    assert!(
+        output.out.contains("limit=2): <stdin>:27: %sum block1: applied unroll"),
+        "{}",
+        output.out
+    );
 }
 
 #[test]
@@ -152,8 +160,12 @@ fn files_for_other_targets_are_skipped() {
 #[test]
 fn files_work_as_editors_save_them() {
     let plain = succeeds(&["opt", "-"], EXAMPLE);
-    assert_eq!(succeeds(&["opt", "-"], format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n"))), plain);
-    let utf16 = format!("\u{feff}{EXAMPLE}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    assert_eq!(
+        succeeds(&["opt", "-"], format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n"))),
+        plain
+    );
+    let utf16 =
+        format!("\u{feff}{EXAMPLE}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
     assert_eq!(succeeds(&["opt", "-"], utf16), plain);
     let tabs = EXAMPLE.replace("    ", "\t").replace("; call: ", ";\tcall:\t");
     assert!(succeeds(&["run", "-"], tabs).contains("4 checks"));
@@ -168,7 +180,7 @@ fn the_output_of_opt_is_a_case_with_the_same_signatures() {
         functions.map(|func| (func.name.clone(), func.signature.clone())).collect::<Vec<_>>()
     };
     assert_eq!(heads(&output), heads(input));
-    assert!(succeeds(&["run", "-"], &output).contains("23 checks, 0 expectations"));
+    assert!(succeeds(&["run", "-"], &output).contains("24 checks, 0 expectations"));
 }
 
 #[test]
@@ -214,13 +226,15 @@ fn the_target_and_the_cpu_pick_the_machine_code() {
 
 #[test]
 fn bench_reports_each_transform_that_applied() {
-    let args = ["bench", "-", "--example", "--rounds=1", "--each-pass", "--passes=unroll", "--json"];
+    let args =
+        ["bench", "-", "--example", "--rounds=1", "--each-pass", "--passes=unroll", "--json"];
     let json = succeeds(&args, TABLE_SUM.replace("; call:", "; bench:"));
     let results: serde_json::Value = serde_json::from_str(&json).unwrap();
     let [example, sum] = [0, 1].map(|index| &results["benchmarks"][index]);
     assert!(example["applied"] == serde_json::json!([]) && sum["applied"][0] == "unroll");
     assert!(sum["each_pass"]["unroll"].is_f64());
-    let [a, b, mean] = [example, sum, &results["overall"]].map(|row| row["speedup"].as_f64().unwrap());
+    let [a, b, mean] =
+        [example, sum, &results["overall"]].map(|row| row["speedup"].as_f64().unwrap());
     assert!((mean * mean / (a * b) - 1.0).abs() < 1e-9);
 }
 

@@ -27,14 +27,20 @@ fn main() -> anyhow::Result<()> {
     let variants = [
         ("", Settings::default()),
         (" --cpu baseline", Settings { cpu: Some(Cpu::Baseline), ..Settings::default() }),
-        (" --set force=1", Settings { set: vec![("force".into(), "1".into())], ..Settings::default() }),
+        (
+            " --set force=1",
+            Settings { set: vec![("force".into(), "1".into())], ..Settings::default() },
+        ),
     ];
     let mut trials = Vec::new();
-    for path in filetest::find(&["tests", "bench", "jit-harness/tests", "jit-harness/example.clif"].map(Into::into))? {
+    for path in filetest::find(
+        &["tests", "bench", "jit-harness/tests", "jit-harness/example.clif"].map(Into::into),
+    )? {
         let foreign = Case::load(&path).is_ok_and(|case| case.runs_here().is_err());
         for (suffix, settings) in variants.clone() {
             let (name, path) = (format!("{}{suffix}", path.display()), path.clone());
-            trials.push(Trial::test(name, move || run(&path, &settings)).with_ignored_flag(foreign));
+            trials
+                .push(Trial::test(name, move || run(&path, &settings)).with_ignored_flag(foreign));
         }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit()

@@ -29,7 +29,8 @@ fn compare(directives: &str, original: &str, changed: &str) -> Result<Outcome, F
     let directives = format!("; call: %f(mem, 5)\n{directives}");
     let cases = [original, changed].map(|body| case(&directives, body));
     let isa = Target::host().unwrap().none;
-    let [old, new] = cases.each_ref().map(|case| Program::new(case, &case.originals(), &isa).unwrap());
+    let [old, new] =
+        cases.each_ref().map(|case| Program::new(case, &case.originals(), &isa).unwrap());
     oracle::compare(&cases[0], &cases[0].checks[0], &old, &[("changed", &new)], TIMEOUT)
 }
 
@@ -76,7 +77,8 @@ fn a_read_only_page_catches_a_store_that_changes_nothing() {
 #[test]
 fn fatal_faults_free_memory_after_a_fault_only() {
     let fatal = "; fact: faults-are-fatal";
-    let (original, changed) = ("store v1, v0 / store v1, v2 / return v1", "store v1, v2 / return v1");
+    let (original, changed) =
+        ("store v1, v0 / store v1, v2 / return v1", "store v1, v2 / return v1");
     assert!(compare("", original, changed).is_err());
     assert!(compare(fatal, original, changed).is_ok());
     assert!(compare(fatal, original, "return v1").is_err());
@@ -89,7 +91,8 @@ fn threads_trap_and_resize_their_arenas_independently() {
     let work = || {
         for pages in (1..40).chain((1..40).rev()) {
             let calls = "; call: %f(end-8, 1) == 1\n; call: %f(end, 1) traps heap_oob";
-            let case = case(&format!("; memory: {}\n{calls}", pages * 4096), "store v1, v0 / return v1");
+            let case =
+                case(&format!("; memory: {}\n{calls}", pages * 4096), "store v1, v0 / return v1");
             let verdict = oracle::check(&case, &Default::default(), &target);
             assert_eq!(verdict.failure.map(|failure| failure.message), None);
             assert_eq!(verdict.outcomes.len(), 2);
