@@ -50,8 +50,8 @@ fn text_line(symbol: &str, remark: &Remark) -> String {
     let symbol = symbol.escape_debug();
     let place = offset(remark).map_or_else(String::new, |offset| format!(" at {offset:#x}"));
     let verdict = if remark.applied() { "applied" } else { "missed" };
-    let pass = remark.pass().map_or("all", |pass| pass.name());
-    let hint = remark.hint().map_or_else(String::new, |hint| format!("; hint: {hint}"));
+    let pass = remark.pass().map_or("none", |pass| pass.name());
+    let hint = remark.hint().map_or_else(String::new, |hint| format!(" (hint: {hint})"));
     let (header, code) = (remark.header(), remark.code());
     format!("{symbol}{place}, {header}: {verdict} {pass} [{code}]: {remark}{hint}\n")
 }

@@ -12,6 +12,7 @@ pub fn run_script(engine: &Engine, mode: Mode, path: &Path, text: &[u8]) -> Resu
     let mut context = WastContext::new(engine, Async::No, move |store| mode.prepare(store));
     context
         .register_spectest(&SpectestConfig { use_shared_memory: true, suppress_prints: true })?;
-    context.generate_dwarf(false);
+    // Wasmtime rejects an invalid module in words of its own. The messages of traps still count.
+    context.generate_dwarf(false).ignore_error_messages(true);
     Ok(context.run_wast(&path.to_string_lossy(), text)?)
 }

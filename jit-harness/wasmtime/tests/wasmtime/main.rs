@@ -1,0 +1,8 @@
+//! looplift inside Wasmtime, against stock Wasmtime.
+
+mod command_line;
+mod epochs;
+mod facts;
+mod fuel;
+mod machine;
+mod memories;
