@@ -18,6 +18,8 @@ use std::time::Duration;
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a call must run to satisfy `hangs`.
 const HANG: Duration = Duration::from_millis(100);
+/// Verifying after each rewrite takes quadratic time, so a larger function is verified at the end.
+const MAX_VERIFIED_INSTS: usize = 5000;
 
 /// Whose fault a failure is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -104,7 +106,9 @@ fn decide(
     let originals = case.originals();
     let reference = Program::new(case, &originals, &target.none).map_err(Failure::input)?;
     let mut options = options.clone();
-    options.set("verify", "1").expect("a library option");
+    if originals.iter().all(|func| func.dfg.num_insts() <= MAX_VERIFIED_INSTS) {
+        options.set("verify", "1").expect("a library option");
+    }
     Optimized { functions: verdict.functions, reports: verdict.reports } =
         optimize(case, &options, &*target.speed)?;
 

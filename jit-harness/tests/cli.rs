@@ -184,6 +184,13 @@ fn the_output_of_opt_is_a_case_with_the_same_signatures() {
 }
 
 #[test]
+fn dynamic_vectors_survive_printing() {
+    let text = "function %f(i32) {\ngv0 = dyn_scale_target_const.i32x4\ndt0 = i32x4*gv0\n\
+        block0(v0: i32): ; note\nv1 = splat.dt0 v0\nreturn\n}\n";
+    assert_eq!(succeeds(&["opt", "-", "--target=aarch64"], text), text);
+}
+
+#[test]
 fn an_output_file_is_replaced_whole_or_not_at_all() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("out.clif");

@@ -27,6 +27,11 @@ impl Case {
             }
             out += &self.text[at..stop];
             let Some((old, new)) = next else { break };
+            if !new.dfg.dynamic_types.is_empty() {
+                // Cranelift cannot read back what it prints for these, so the function stays as written.
+                at = old.span.start;
+                continue;
+            }
             let printed = new.display().to_string();
             let (first_line, body) = printed.split_once('\n').unwrap_or((&printed, ""));
             out += first_line;
