@@ -122,3 +122,33 @@ fn expectations_hold_and_fail() {
         assert!(matches!(&unmet[..], [only] if only.message.starts_with("t.clif:2:")), "{unmet:?}");
     }
 }
+
+#[test]
+fn the_throw_of_cranelifts_runtests_unwinds_to_the_matching_tag() {
+    let text = "; call: %outer(4) == 16
+        ; call: %outer(3) == 0
+        function %outer(i32) -> i64 tail {
+            sig0 = (i32) tail
+            fn0 = %inner sig0
+        block0(v0: i32):
+            v1 = iconst.i64 0
+            try_call fn0(v0), sig0, block1(v1, v1), [tag3: block1(v1, v1), tag4: block1(exn0, exn1)]
+        block1(v2: i64, v3: i64):
+            v4 = isub v2, v3
+            return v4
+        }
+        function %inner(i32) tail {
+            fn0 = %__cranelift_throw(i64, i64, i64, i32, i64, i64)
+        block0(v0: i32):
+            v1 = get_frame_pointer.i64
+            v2 = iconst.i64 -1
+            v3 = iconst.i64 15
+            call fn0(v2, v1, v2, v0, v3, v2)
+            return
+        }";
+    let case = Case::parse("t.clif", text).unwrap();
+    let program = Program::new(&case, &case.originals(), &Target::host().unwrap().speed).unwrap();
+    let run = |check| oracle::compare(&case, check, &program, &[], TIMEOUT).unwrap();
+    assert_eq!(run(&case.checks[0]), Outcome::Returned(vec![16]));
+    assert_eq!(run(&case.checks[1]), Outcome::Returned(vec![0]));
+}

@@ -29,6 +29,10 @@ impl Mapping {
 
     pub fn protect(&mut self, range: Range<usize>, protection: i32) -> Result<()> {
         assert!(range.end <= self.len);
+        if range.is_empty() {
+            // Linux accepts an empty range, but qemu-user does not.
+            return Ok(());
+        }
         // SAFETY: the range is inside this mapping, and `&mut self` rules out borrows of it.
         match unsafe { libc::mprotect((self.start + range.start) as _, range.len(), protection) } {
             0 => Ok(()),
