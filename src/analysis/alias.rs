@@ -76,6 +76,12 @@ impl<'a> Aliases<'a> {
         (whole.is_private(self.func, slot) && here.is_private(self.func, slot)).then_some(slot)
     }
 
+    /// Whether [`Self::private_slot`] can be trusted for an address from outside the region. It
+    /// cannot if a rewrite made the address.
+    pub fn has_traced(&self, address: Value) -> bool {
+        self.slots.as_ref().is_none_or(|(whole, _)| !whole.predates(address))
+    }
+
     /// Takes the address of `access` apart.
     pub fn locate(&self, access: &Access) -> Location {
         let Access { address, offset, bytes, flags } = *access;

@@ -1,7 +1,9 @@
 //! Analyses. They read the function and never change it.
 
+pub mod accessible;
 pub mod alias;
 pub mod dominators;
 pub mod flow;
 pub mod poly;
 pub mod slots;
+pub mod survey;

@@ -18,6 +18,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub struct Slots {
     pointers: FxHashMap<Value, StackSlot>,
     escaped: FxHashSet<StackSlot>,
+    /// How many values the function had.
+    values: usize,
 }
 
 impl Slots {
@@ -63,7 +65,7 @@ impl Slots {
         derived.extend(passed.iter().filter_map(|&(arg, param)| Some((arg?, param))));
         derived.sort_unstable();
 
-        let mut slots = Slots::default();
+        let mut slots = Slots { values: func.dfg.num_values(), ..Slots::default() };
         while let Some((value, slot)) = pending.pop() {
             match slots.pointers.get(&value) {
                 Some(&other) if other == slot => {}
@@ -122,6 +124,11 @@ impl Slots {
     /// The slot that `value` points into. Only for a private slot is that certain.
     pub fn pointee(&self, value: Value) -> Option<StackSlot> {
         self.pointers.get(&value).copied()
+    }
+
+    /// Whether `value` is newer than this analysis.
+    pub fn predates(&self, value: Value) -> bool {
+        value.as_u32() as usize >= self.values
     }
 
     /// Whether the slot's address stays out of sight. A key lets the embedder find the slot.

@@ -3,7 +3,7 @@
 use crate::analysis::flow::LoopId;
 use crate::pass::Pass;
 use crate::transform::unit::{Outcome, Unit};
-use crate::transform::unroll;
+use crate::transform::{if_convert, licm, promote, rotate, unroll, unswitch};
 
 /// One visit of every loop in a unit.
 pub struct Step {
@@ -15,5 +15,20 @@ pub struct Step {
     pub run: fn(&mut Unit, LoopId) -> Outcome,
 }
 
-pub const PIPELINE: &[Step] =
-    &[Step { passes: &[Pass::Unroll], outer_first: false, repeats: 1, run: unroll::run }];
+pub const PIPELINE: &[Step] = &[
+    // Counters that a front end keeps in stack slots must be parameters before anything counts.
+    Step { passes: &[Pass::Promote], outer_first: true, repeats: 1, run: promote::slots },
+    Step { passes: &[Pass::IfConvert], outer_first: false, repeats: 4, run: if_convert::invariant },
+    Step { passes: &[Pass::Unroll], outer_first: false, repeats: 1, run: unroll::run },
+    // Unrolling has made the indices of stack arrays constant.
+    Step { passes: &[Pass::Promote], outer_first: true, repeats: 1, run: promote::slots },
+    Step { passes: &[Pass::Unswitch], outer_first: true, repeats: 4, run: unswitch::run },
+    // The body of a top-tested loop is not sure to run.
+    Step { passes: &[Pass::Rotate], outer_first: false, repeats: 1, run: rotate::for_hoisting },
+    Step { passes: &[Pass::Licm], outer_first: false, repeats: 2, run: licm::run },
+    // Hoisted loads make more conditions invariant.
+    Step { passes: &[Pass::Unswitch], outer_first: true, repeats: 4, run: unswitch::run },
+    Step { passes: &[Pass::Promote], outer_first: false, repeats: 2, run: promote::run },
+    Step { passes: &[Pass::IfConvert], outer_first: false, repeats: 3, run: if_convert::run },
+    Step { passes: &[Pass::Rotate], outer_first: false, repeats: 1, run: rotate::run },
+];

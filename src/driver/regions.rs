@@ -124,7 +124,11 @@ pub fn isolate(func: &mut Function, flow: &Flow, choice: &Choice) -> Vec<Region>
         let mut stops: SmallVec<[Block; 4]> = flow.exits(func, id).map(|exit| exit.1).collect();
         stops.sort_unstable();
         stops.dedup();
-        Region { entry, header: flow.loops[id].header, stops }
+        let above = match flow.header_edges(id, false)[..] {
+            [edge] if root_of[edge.from].is_none() => Some(edge.from),
+            _ => None,
+        };
+        Region { entry, above, header: flow.loops[id].header, stops }
     });
     regions.collect()
 }

@@ -1,7 +1,13 @@
 //! The transforms of the CFG tier, and the unit of work that they and the nest tier edit.
 
 pub mod canonical;
+pub mod if_convert;
+pub mod invariant;
 pub mod lcssa;
+pub mod licm;
+pub mod promote;
+pub mod rotate;
 pub mod simplify;
 pub mod unit;
 pub mod unroll;
+pub mod unswitch;

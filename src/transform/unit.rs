@@ -79,6 +79,8 @@ pub struct Unit<'a> {
     pub target: &'a Target,
     /// How many instructions the function may still gain.
     pub growth: &'a mut usize,
+    /// See [`Region::above`].
+    pub above: Option<Block>,
     live: &'a mut SecondaryMap<Value, bool>,
     entry: Block,
     stops: &'a [Block],
@@ -92,6 +94,8 @@ pub struct Unit<'a> {
 pub struct Region {
     /// A block outside the nest, whose `jump` enters it.
     pub entry: Block,
+    /// The one block that leads to `entry`, if there is one and no other region owns it.
+    pub above: Option<Block>,
     pub header: Block,
     /// The targets of the nest's exits, sorted.
     pub stops: SmallVec<[Block; 4]>,
@@ -130,6 +134,7 @@ impl<'a> Unit<'a> {
             options,
             target,
             growth,
+            above: region.above,
             live,
             entry,
             stops,
@@ -227,6 +232,11 @@ impl<'a> Unit<'a> {
 
     pub fn history(&self, block: Block) -> History {
         self.history.get(&block).copied().unwrap_or(History { origin: self.root, finished: false })
+    }
+
+    /// Gives a new block the history of the one that it stands in for.
+    pub fn inherit(&mut self, new: Block, old: Block) {
+        self.history.insert(new, self.history(old));
     }
 
     /// Keeps later transforms off the loop that `header` heads.
