@@ -23,7 +23,7 @@ use crate::ir::{block_after, defining_inst, map_operands, terminator};
 use crate::pass::Pass;
 use crate::report::{Note, reasons};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::condcodes::CondCode;
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, InstructionData, Opcode, Value};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
@@ -122,7 +122,9 @@ fn rotate(unit: &mut Unit, id: LoopId, exit: Edge) -> Result<Note, Note> {
     }
 
     for (edge, _) in flow.exits(func, id).collect::<Vec<_>>() {
-        if flow.loop_of(edge.from) == Some(id) {
+        if edge == exit {
+            branch_on_value(func, header);
+        } else if flow.loop_of(edge.from) == Some(id) {
             lay_out_after_loop(func, edge);
         }
     }
@@ -158,20 +160,43 @@ fn recomputed(unit: &Unit, id: LoopId, insts: &[Inst]) -> SmallVec<[Inst; 16]> {
     recomputed
 }
 
+/// Tests a value itself in place of comparing it with zero. Cranelift would turn `n - 1 != 0` into
+/// `n != 1`, which keeps the old `n` alive and costs a move and a jump on the back edge.
+fn branch_on_value(func: &mut Function, block: Block) {
+    if let Some((cond @ (IntCC::Equal | IntCC::NotEqual), [value, zero])) = comparison(func, block)
+        && constant(func, zero) == Some(0)
+    {
+        set_condition(func, block, value, cond == IntCC::Equal);
+    }
+}
+
 /// Makes `exit` the first arm of its `brif`. Cranelift emits the second arm's blocks first, and
 /// would otherwise put the code that follows the loop in the middle of it.
 fn lay_out_after_loop(func: &mut Function, exit: Edge) {
-    let branch = terminator(func, exit.from);
-    let InstructionData::Brif { arg, blocks: [stay, leave], .. } = func.dfg.insts[branch] else {
-        return;
+    if let Some((cond, [a, b])) = comparison(func, exit.from).filter(|_| exit.arm == 1) {
+        let branch = terminator(func, exit.from);
+        let srcloc = func.srcloc(branch);
+        let mut at = FuncCursor::new(func).with_srcloc(srcloc).at_inst(branch);
+        let opposite = at.ins().icmp(cond.complement(), a, b);
+        set_condition(func, exit.from, opposite, true);
+    }
+}
+
+/// The integer comparison that `block` ends by branching on.
+fn comparison(func: &Function, block: Block) -> Option<(IntCC, [Value; 2])> {
+    let InstructionData::Brif { arg, .. } = func.dfg.insts[terminator(func, block)] else {
+        return None;
     };
-    let test = defining_inst(func, arg).map(|inst| func.dfg.insts[inst]);
-    let (1, Some(InstructionData::IntCompare { cond, args: [a, b], .. })) = (exit.arm, test) else {
-        return;
-    };
-    let srcloc = func.srcloc(branch);
-    let mut at = FuncCursor::new(func).with_srcloc(srcloc).at_inst(branch);
-    let arg = at.ins().icmp(cond.complement(), a, b);
-    func.dfg.insts[branch] =
-        InstructionData::Brif { opcode: Opcode::Brif, arg, blocks: [leave, stay] };
+    match func.dfg.insts[defining_inst(func, arg)?] {
+        InstructionData::IntCompare { cond, args, .. } => Some((cond, args)),
+        _ => None,
+    }
+}
+
+fn set_condition(func: &mut Function, block: Block, condition: Value, swap_arms: bool) {
+    let branch = terminator(func, block);
+    if let InstructionData::Brif { arg, blocks, .. } = &mut func.dfg.insts[branch] {
+        *arg = condition;
+        blocks.swap(0, usize::from(swap_arms));
+    }
 }
