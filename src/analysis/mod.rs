@@ -7,3 +7,6 @@ pub mod flow;
 pub mod poly;
 pub mod slots;
 pub mod survey;
+
+#[cfg(test)]
+mod tests;

@@ -65,8 +65,6 @@ enum Start {
     Unused,
     Known(Value),
     Loaded,
-    /// Loaded and written back, to fault now if the first store would.
-    Probed,
 }
 
 /// What becomes of a cell's stores.
@@ -165,10 +163,10 @@ impl Planner<'_> {
 
         let stored_before = |block| cell.stores().any(|op| unit.flow.dominates(op.block, block));
         let stored_at_exits = self.exits.iter().all(|exit| stored_before(exit.0.from));
-        let sure_store = self.first_sure(cell, |op| op.may_write);
-        let safe_store = (cell.stores().find(|op| op.accessible))
-            .or(cell.stores().next().filter(|op| stored_at_exits && !op.may_trap))
-            .or(sure_store);
+        // A store that may fault must do so in the loop. Writing the cell's own value back ahead of
+        // the loop would not serve, because Cranelift deletes such a store.
+        let safe_store =
+            cell.stores().find(|op| op.accessible || (stored_at_exits && !op.may_trap));
         let sinks = legal("promote-exit-store-safe", safe_store.is_some())
             && self.is_unobserved(cell)
             && (private || self.exits.len() <= MAX_COPIES);
@@ -193,14 +191,12 @@ impl Planner<'_> {
             return Err(None);
         }
 
-        let probe = safe_store.filter(|op| sinks && op.may_trap);
-        let (start, model) = if let Some(store) = probe {
-            (Start::Probed, store)
-        } else if exposed.is_empty() && (stores != Stores::AtExits || stored_at_exits) {
+        let (start, model) = if exposed.is_empty() && (stores != Stores::AtExits || stored_at_exits)
+        {
             (Start::Unused, safe_store.unwrap_or(cell.ops[0]))
         } else {
             let safe = cell.ops.iter().copied().find(|op| op.accessible);
-            let safe = safe.or_else(|| self.first_sure(cell, |_| true));
+            let safe = safe.or_else(|| self.first_sure(cell));
             let Some(model) = safe.or(legal("promote-first-load-safe", false).then(|| cell.ops[0]))
             else {
                 let reason = if cell.ops.iter().any(|op| op.sure) { &ORDER } else { &NOT_SURE };
@@ -247,15 +243,15 @@ impl Planner<'_> {
         })
     }
 
-    /// The first `wanted` access of the cell that could as well run before the loop. The cell's own
+    /// The first access of the cell that could as well run before the loop. The cell's own
     /// accesses are no obstacle, since they would fault in the same way.
-    fn first_sure(&self, cell: &Cell, wanted: impl Fn(&Op) -> bool) -> Option<&Op> {
+    fn first_sure(&self, cell: &Cell) -> Option<&Op> {
         let fatal = self.unit.effects.facts.faults_are_fatal;
         let mut lead = Lead::default();
         for op in &self.survey.ops {
             if !cell.has(op) {
                 lead.pass(op);
-            } else if wanted(op) && op.sure && lead.admits(op, fatal) {
+            } else if op.sure && lead.admits(op, fatal) {
                 return Some(op);
             }
         }

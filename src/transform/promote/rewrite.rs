@@ -82,11 +82,6 @@ fn start_value(at: &mut FuncCursor, cell: &Promotion) -> Value {
     match cell.start {
         Start::Known(value) => value,
         Start::Loaded => load(at, cell),
-        Start::Probed => {
-            let value = load(at, cell);
-            store(at, cell, value);
-            value
-        }
         Start::Unused => {
             let lane = match cell.ty.lane_type() {
                 types::F32 => at.ins().f32const(0.0),
