@@ -5,6 +5,7 @@ pub mod alias;
 pub mod dominators;
 pub mod flow;
 pub mod poly;
+pub mod scev;
 pub mod slots;
 pub mod survey;
 

@@ -4,6 +4,7 @@ mod pipeline;
 mod regions;
 
 use crate::analysis::flow::{Flow, LoopId};
+use crate::analysis::scev;
 use crate::ir::effects::Effects;
 use crate::report::{Note, Remark, Report};
 use crate::target::Target;
@@ -68,8 +69,13 @@ impl Optimizer {
 
     /// Describes each loop of `func` and the evolution of its values, as text for people.
     pub fn analyze(&mut self, func: &Function, facts: &Facts) -> String {
-        let text = String::new();
-        self.visit_units(&mut func.clone(), facts, |_unit, _| {});
+        let mut text = String::new();
+        let report = self.visit_units(&mut func.clone(), facts, |unit, _| {
+            text += &scev::describe(&mut unit.scev());
+        });
+        for remark in report.remarks() {
+            text += &format!("loop {}\n  not analysed: {remark}\n", remark.header());
+        }
         text
     }
 

@@ -1,6 +1,7 @@
 //! Chooses the nests of a function to work on, and cuts each loose from the rest.
 
 use crate::analysis::flow::{Flow, LoopId};
+use crate::analysis::scev;
 use crate::ir::clone::unshare_tables;
 use crate::ir::edges::{Edge, as_args, funnel, retain_params, successors};
 use crate::options::Options;
@@ -128,7 +129,9 @@ pub fn isolate(func: &mut Function, flow: &Flow, choice: &Choice) -> Vec<Region>
             [edge] if root_of[edge.from].is_none() => Some(edge.from),
             _ => None,
         };
-        Region { entry, above, header: flow.loops[id].header, stops }
+        let header = flow.loops[id].header;
+        let guards = scev::guards(func, flow, header, |block| root_of[block].is_none());
+        Region { entry, above, header, stops, guards }
     });
     regions.collect()
 }

@@ -1,10 +1,15 @@
 //! The transforms of the CFG tier, and the unit of work that they and the nest tier edit.
 
 pub mod canonical;
+pub mod checks;
+pub mod delete;
+pub mod expand;
 pub mod if_convert;
+pub mod indvars;
 pub mod invariant;
 pub mod lcssa;
 pub mod licm;
+pub mod peel;
 pub mod promote;
 pub mod rotate;
 pub mod simplify;

@@ -6,6 +6,7 @@
 
 use super::{canonical, lcssa, simplify};
 use crate::analysis::flow::{Flow, LoopId};
+use crate::analysis::scev::{Guard, Scev};
 use crate::ir::clone::{Copies, clone_blocks};
 use crate::ir::effects::Effects;
 use crate::options::Options;
@@ -84,6 +85,7 @@ pub struct Unit<'a> {
     live: &'a mut SecondaryMap<Value, bool>,
     entry: Block,
     stops: &'a [Block],
+    guards: &'a [Guard],
     history: FxHashMap<Block, History>,
     root: Block,
     /// Blocks from this number on were made after `flow` was computed.
@@ -99,6 +101,8 @@ pub struct Region {
     pub header: Block,
     /// The targets of the nest's exits, sorted.
     pub stops: SmallVec<[Block; 4]>,
+    /// Conditions that hold whenever the region is entered.
+    pub guards: SmallVec<[Guard; 4]>,
 }
 
 /// What stays the same for every unit of a function.
@@ -138,6 +142,7 @@ impl<'a> Unit<'a> {
             live,
             entry,
             stops,
+            guards: &region.guards,
             history,
             root,
             blocks_seen,
@@ -201,6 +206,11 @@ impl<'a> Unit<'a> {
         }
         let flow = &*self.flow;
         lcssa::close(self.func, flow, |block| flow.loop_of(block));
+    }
+
+    /// Scalar evolution of the region as it is now. It is computed as it is asked.
+    pub fn scev(&self) -> Scev<'_> {
+        Scev::new(self.func, self.flow, self.guards)
     }
 
     /// The number of instructions in the loop.

@@ -19,6 +19,7 @@ use super::unit::{Outcome, Unit};
 use crate::analysis::flow::LoopId;
 use crate::ir::defining_inst;
 use crate::ir::edges::Edge;
+use crate::ir::fold::constant;
 use crate::options::Options;
 use crate::pass::Pass;
 use crate::report::{Note, reasons};
@@ -46,13 +47,28 @@ pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
     if heavy && !unit.options.forced() {
         return Outcome::nothing();
     }
-    let result = match simulate(unit, id) {
+    let simulated = simulate(unit, id, None).or_else(|stop| match stop {
+        Stop::Uncounted => simulate(unit, id, Some(small_bound(unit, id).ok_or(stop)?)),
+        _ => Err(stop),
+    });
+    let result = match simulated {
         Ok(run) => unroll(unit, id, &run),
         Err(Stop::Uncounted) => return Outcome::nothing(),
         Err(Stop::Iterations(done)) => Err(TOO_LONG.with(done, 0)),
         Err(Stop::Size(done)) => Err(OVER_BUDGET.with(done, most_allowed(unit.options))),
     };
     Outcome::of(Pass::Unroll, result)
+}
+
+/// A bound on the back edges of a small loop whose exits the simulation does not decide, such as
+/// `for i in 0..min(n, 4)`, with the exit that enforces it.
+fn small_bound(unit: &Unit, id: LoopId) -> Option<(u64, Edge)> {
+    let small = unit.size(id) * 2 <= unit.options.unroll_threshold as usize;
+    let starts = unit.flow.entry(id).values(unit.func)?;
+    let folds = starts.iter().any(|&start| constant(unit.func, start).is_some());
+    ((small && folds) || unit.options.forced()).then_some(())?;
+    let (most, exit) = unit.scev().max_count(id)?;
+    (most.0 < unit.options.unroll_max_iterations.into()).then_some((most.0, exit))
 }
 
 /// The greatest unrolled cost that any saving can justify.
@@ -65,7 +81,8 @@ fn pays(run: &Run, options: &Options) -> bool {
     if saved * 100 >= run.rolled * u64::from(options.unroll_percent_saved) {
         return run.unrolled <= most_allowed(options);
     }
-    run.unrolled <= options.unroll_threshold.into()
+    // Copies that keep every test are no better than the loop.
+    saved * 8 >= run.rolled && run.unrolled <= options.unroll_threshold.into()
 }
 
 fn unroll(unit: &mut Unit, id: LoopId, run: &Run) -> Result<Note, Note> {

@@ -7,6 +7,7 @@
 
 use super::{data, most_allowed};
 use crate::analysis::flow::LoopId;
+use crate::analysis::scev::Guard;
 use crate::ir::edges::{Edge, successors};
 use crate::ir::effects::Effect;
 use crate::ir::fold::{arm_taken, evaluate, is_word, mask};
@@ -20,6 +21,8 @@ use smallvec::SmallVec;
 
 /// Every simulated instruction is copied before the dead ones go, so this bounds both jobs.
 const MAX_STEPS: u64 = 40_000;
+/// A taken branch ends a group of fetched instructions, and the parameters may need moves.
+const BACK_EDGE_COST: u64 = 1;
 /// How far definitions before the loop are followed.
 const OUTSIDE_DEPTH: u32 = 3;
 
@@ -88,7 +91,8 @@ struct Simulator<'a> {
     steps: u64,
 }
 
-pub fn simulate(unit: &Unit, id: LoopId) -> Result<Run, Stop> {
+/// `bound` is an exit that is sure to be taken, if it is reached, after that many back edges.
+pub fn simulate(unit: &Unit, id: LoopId, bound: Option<(u64, Edge)>) -> Result<Run, Stop> {
     let (values, nodes) = Default::default();
     let mut simulator = Simulator { unit, id, values, nodes, rolled: 0, certain: 0, steps: 0 };
     let mut iterations = Vec::new();
@@ -101,10 +105,11 @@ pub fn simulate(unit: &Unit, id: LoopId) -> Result<Run, Stop> {
         if simulator.certain > most_allowed(unit.options) {
             return Err(Stop::Size(done));
         }
-        let iteration = simulator.iterate(entering);
+        let iteration =
+            simulator.iterate(entering, bound.filter(|bound| bound.0 == done).map(|bound| bound.1));
         let continues = iteration.may_take(back_edge);
         let decides_exit = |(edge, _): (Edge, Block)| !iteration.may_take(edge);
-        if continues && !unit.flow.exits(unit.func, id).any(decides_exit) {
+        if continues && bound.is_none() && !unit.flow.exits(unit.func, id).any(decides_exit) {
             return Err(Stop::Uncounted);
         }
         iterations.push(iteration);
@@ -115,6 +120,7 @@ pub fn simulate(unit: &Unit, id: LoopId) -> Result<Run, Stop> {
                 unrolled: simulator.live_cost(),
             });
         }
+        simulator.rolled += BACK_EDGE_COST;
         entering = back_edge;
     }
 }
@@ -127,7 +133,7 @@ impl Iteration {
 }
 
 impl Simulator<'_> {
-    fn iterate(&mut self, entering: Edge) -> Iteration {
+    fn iterate(&mut self, entering: Edge, last_exit: Option<Edge>) -> Iteration {
         let (func, flow) = (&*self.unit.func, &*self.unit.flow);
         let mut iteration = Iteration::default();
         let body = flow.body(self.id);
@@ -145,6 +151,7 @@ impl Simulator<'_> {
             }
             let condition = func.dfg.inst_args(branch).first().map(|&value| self.get(value));
             let arm = condition.and_then(|known| arm_taken(func, branch, known.as_constant()?));
+            let arm = arm.or(last_exit.filter(|exit| exit.from == block).map(|exit| exit.arm));
             match arm {
                 Some(_) => self.rolled += 1,
                 None => self.execute(branch, &mut iteration),
@@ -204,14 +211,12 @@ impl Simulator<'_> {
             self.values.insert(results[0], Known { invariant, ..known });
             return;
         }
+        let condition = args.first().and_then(|arg| arg.as_constant());
+        let passes = |guard: Guard| condition.is_some_and(|c| (c != 0) == guard.1);
         match effect {
             Effect::Load(_) => args[0].offset = 0,
             Effect::Store(_) => args[1].offset = 0,
-            Effect::Check if matches!(opcode, Opcode::Trapz | Opcode::Trapnz) => {
-                if args[0].as_constant().is_some_and(|c| (c == 0) == (opcode == Opcode::Trapnz)) {
-                    return;
-                }
-            }
+            Effect::Check if Guard::of_trap(func, inst).is_some_and(passes) => return,
             _ => {}
         }
         let node = self.node(cost, &args, !effect.is_removable());
