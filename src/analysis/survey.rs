@@ -3,7 +3,7 @@
 use super::accessible::{describes_extent, is_accessible};
 use super::alias::{Aliases, Location};
 use super::flow::{Flow, LoopId};
-use crate::facts::Callee;
+use crate::facts::{Callee, Facts};
 use crate::ir::edges::successors;
 use crate::ir::effects::{Effect, Effects};
 use crate::mutants::legal;
@@ -56,6 +56,7 @@ impl<'a> Survey<'a> {
             may_have_left |= !legal("survey-inner-loop", flow.loop_of(block) == Some(id));
             let each_iteration = flow.dominates(block, latch);
             let sure = legal("survey-conditional", each_iteration) && !may_have_left;
+            let cold = is_cold(func, effects.facts, block);
             for inst in func.layout.block_insts(block) {
                 let effect = effects.of(func, inst);
                 let location = match &effect {
@@ -77,7 +78,7 @@ impl<'a> Survey<'a> {
                     accessible,
                     each_iteration,
                     sure,
-                    cold: func.layout.is_cold(block),
+                    cold,
                     // A plain load of shared memory must stay, but it orders nothing else.
                     may_trap: !accessible
                         && if plain_load { code.is_some() } else { effect.may_trap() },
@@ -113,6 +114,17 @@ impl<'a> Survey<'a> {
             (None, None) => true,
         }
     }
+}
+
+/// Whether `block` seldom runs: it is marked cold, or it is the slow path of a fuel check or a poll.
+pub fn is_cold(func: &Function, facts: &Facts, block: Block) -> bool {
+    let handlers = || facts.fuel_checks.iter().chain(&facts.polls);
+    let interrupts = |inst| match func.dfg.insts[inst] {
+        InstructionData::Call { func_ref, .. } => handlers().any(|&handler| handler == func_ref),
+        _ => false,
+    };
+    func.layout.is_cold(block)
+        || (handlers().next().is_some() && func.layout.block_insts(block).any(interrupts))
 }
 
 fn trap_code(func: &Function, inst: Inst) -> Option<TrapCode> {

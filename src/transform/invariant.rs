@@ -2,6 +2,7 @@
 
 use super::unit::Unit;
 use crate::analysis::flow::LoopId;
+use crate::analysis::survey::is_cold;
 use crate::ir::effects::Effect;
 use crate::ir::{defining_inst, terminator};
 use cranelift_codegen::ir::{Inst, Value};
@@ -74,9 +75,9 @@ impl Unit<'_> {
 
     /// The loop's instructions outside cold blocks.
     pub fn warm_insts(&self, id: LoopId) -> impl Iterator<Item = Inst> {
-        let layout = &self.func.layout;
-        let warm = self.flow.body(id).iter().filter(|&&block| !layout.is_cold(block));
-        warm.flat_map(|&block| layout.block_insts(block))
+        let (func, facts) = (&*self.func, self.effects.facts);
+        let warm = self.flow.body(id).iter().filter(move |&&block| !is_cold(func, facts, block));
+        warm.flat_map(|&block| func.layout.block_insts(block))
     }
 
     /// A call outside the loop's cold blocks. Its cost dwarfs small savings, and it spills what is

@@ -158,6 +158,9 @@ impl Planner<'_> {
     fn plan(&self, cell: &Cell, read_later: bool) -> Result<Promotion, Option<Note>> {
         let (unit, forced) = (self.unit, self.unit.options.forced());
         let private = cell.location.private.is_some();
+        if !(private || forced) && cell.ops.iter().all(|op| op.cold) {
+            return Err(None);
+        }
         let is_written = cell.stores().next().is_some();
         let reloads = self.reloads(cell).map_err(|note| is_written.then_some(note))?;
 
