@@ -81,7 +81,7 @@ options! {
         "A loop unrolls fully if the result costs at most this many instructions.";
     unroll_max_iterations "unroll.max-iterations" = 64 / 128, max 10_000,
         "The most iterations that are simulated.";
-    unroll_percent_saved "unroll.percent-saved" = 50 / 40, max 100,
+    unroll_percent_saved "unroll.percent-saved" = 40 / 35, max 100,
         "The share of the rolled dynamic cost that must be saved to earn the discount.";
     unroll_discount "unroll.discount" = 300 / 600, max 10_000,
         "What that saving adds to the threshold.";

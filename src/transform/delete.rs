@@ -12,6 +12,7 @@
 //! Straight-line code of bounded size replaces a loop, so this always applies.
 
 use super::expand::Expander;
+use super::indvars::Live;
 use super::unit::{Outcome, Unit};
 use crate::analysis::flow::LoopId;
 use crate::analysis::scev::{Expr, Scev, Sign};
@@ -58,6 +59,11 @@ pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
     if !legal("delete-innermost", flow.loops[id].height == 1)
         || !legal("delete-no-effects", flow.insts(func, id).all(idle))
     {
+        return Outcome::nothing();
+    }
+    // A loop that reads memory and has a result is a search or a reduction, with no closed form.
+    let reads = flow.insts(func, id).any(|inst| func.dfg.insts[inst].opcode().can_load());
+    if reads && !Live::leaving(unit, id).is_empty() && !unit.options.forced() {
         return Outcome::nothing();
     }
     let mut scev = unit.scev();

@@ -22,7 +22,7 @@ use crate::ir::{defining_inst, terminator};
 use crate::pass::Pass;
 use crate::report::{Note, reasons};
 use cranelift_codegen::ir::{InstBuilder, Opcode, Value};
-use live::Live;
+pub use live::Live;
 use smallvec::SmallVec;
 
 /// The heaviest expression worth computing beside a loop that stays. A short loop pays it in full.
