@@ -175,7 +175,7 @@ pub fn compare(
 }
 
 /// What the file asks for, if `outcome` is not that.
-fn unmet(expected: &Expected, outcome: &Outcome, base: usize) -> Option<String> {
+pub(crate) fn unmet(expected: &Expected, outcome: &Outcome, base: usize) -> Option<String> {
     let returns = |values: &[crate::case::Arg]| {
         Outcome::Returned(values.iter().map(|value| value.bits(base)).collect())
     };

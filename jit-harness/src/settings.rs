@@ -25,7 +25,7 @@ pub struct Settings {
     /// The processor features to compile for [default: the file's `target` line, or native]
     #[arg(long)]
     pub cpu: Option<Cpu>,
-    /// Compile for this target. Only the host's code can be run
+    /// Compile for this target. `run` emulates aarch64, and only compiles for other foreign ones
     #[arg(long, value_name = "TRIPLE", value_parser = target::parse_triple)]
     pub target: Option<Triple>,
 }

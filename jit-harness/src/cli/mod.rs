@@ -1,6 +1,7 @@
 //! The command line.
 
 mod bench;
+mod fuzz;
 mod inspect;
 mod opt;
 pub mod output;
@@ -28,6 +29,7 @@ enum Command {
     Analyze(inspect::AnalyzeArgs),
     Run(run::Args),
     Bench(bench::Args),
+    Fuzz(fuzz::Args),
     /// Print the bundled example, a case file
     Example,
     /// List the transforms and the options
@@ -42,6 +44,7 @@ impl Command {
             Command::Analyze(args) => inspect::analyze(args),
             Command::Run(args) => run::main(args),
             Command::Bench(args) => bench::main(args),
+            Command::Fuzz(args) => fuzz::main(args),
             Command::Example => inspect::example(),
             Command::List => inspect::list(),
         }

@@ -2,7 +2,7 @@
 
 use super::output::{note, print, progress};
 use crate::filetest::{self, Status};
-use crate::{Settings, oracle};
+use crate::{Settings, cross, oracle};
 use anyhow::{Result, ensure};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -12,6 +12,7 @@ const EXAMPLES: &str = "\
 Examples:
   looplift run tests/ bench/
   looplift run case.clif --cpu baseline --set force=1
+  looplift run tests/ --target aarch64
   looplift example | looplift run -";
 
 /// Run each file's checks before and after optimizing, and compare
@@ -38,15 +39,25 @@ pub fn parse_seconds(text: &str) -> Result<Duration> {
 }
 
 pub fn main(args: Args) -> Result<ExitCode> {
-    args.settings.require_host()?;
+    if args.settings.target.as_ref().is_none_or(cross::is_host) {
+        args.settings.require_host()?;
+    }
     let files = filetest::find(&args.files)?;
     let timeout = args.timeout.unwrap_or(oracle::TIMEOUT);
     let bar = progress(files.len());
     let (mut passed, mut failed, mut skipped, mut bad) = (0, 0, 0, 0);
-    for path in bar.wrap_iter(files.iter()) {
+    let statuses: Box<dyn Iterator<Item = Result<Status>>> = match &args.settings.target {
+        Some(triple) if !cross::is_host(triple) => {
+            Box::new(cross::run_files(&files, &args.settings, timeout)?.into_iter())
+        }
+        _ => Box::new(files.iter().map(|path| {
+            bar.set_message(path.display().to_string());
+            filetest::run(path, &args.settings, timeout)
+        })),
+    };
+    for (path, status) in bar.wrap_iter(files.iter().zip(statuses)) {
         let name = path.display();
-        bar.set_message(name.to_string());
-        let line = match filetest::run(path, &args.settings, timeout) {
+        let line = match status {
             Ok(Status::Passed { checks, expectations, rewrites }) => {
                 passed += 1;
                 format!(

@@ -1,6 +1,7 @@
 //! The functions that the harness gives to a case, and the log of calls to them.
 
 use super::{machine, signals};
+use std::cell::Cell;
 use std::ffi::CString;
 
 /// Calls past this many are only counted and hashed.
@@ -77,6 +78,22 @@ extern "C" fn pure_hash(argument: u64) -> u64 {
     mix(argument)
 }
 
+thread_local! {
+    static GUARD_COUNTS: Cell<[u64; 2]> = const { Cell::new([0; 2]) };
+}
+
+/// What a guard calls under `trace-guards`. It is not logged, since the original has no such call.
+extern "C" fn looplift_guard(fast: u64) {
+    let mut counts = GUARD_COUNTS.get();
+    counts[(fast & 1) as usize] += 1;
+    GUARD_COUNTS.set(counts);
+}
+
+/// How often this thread's traced guards chose the fallback and the fast side, since it last asked.
+pub fn take_guard_counts() -> [u64; 2] {
+    GUARD_COUNTS.take()
+}
+
 /// Where `%throw_if` returns to: its return address, or the handler of the `try_call` there.
 pub(super) extern "C" fn throw_target(payload: u64, return_address: usize) -> usize {
     log("throw_if", payload);
@@ -125,6 +142,7 @@ pub(super) fn lookup(name: &str) -> Option<*const u8> {
         "observe" => observe as *const u8,
         "observe_memory" => observe_memory as *const u8,
         "pure_hash" => pure_hash as *const u8,
+        "looplift_guard" => looplift_guard as *const u8,
         "throw_if" => machine::throw_if as *const u8,
         "__cranelift_throw" => unwind as *const u8,
         #[cfg(target_arch = "x86_64")]

@@ -13,6 +13,6 @@ mod signals;
 compile_error!("the harness catches traps on x86-64 and aarch64 Linux only");
 
 pub use arena::Arena;
-pub use imports::CallLog;
+pub use imports::{CallLog, take_guard_counts};
 pub use program::{Program, compile, disassemble};
-pub use sandbox::{Outcome, Sandbox, Trace};
+pub use sandbox::{Outcome, Sandbox, Trace, trampoline};

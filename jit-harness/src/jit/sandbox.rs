@@ -9,6 +9,7 @@ use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::{
     AbiParam, Function, InstBuilder, MemFlagsData, Signature, TrapCode, types,
 };
+use cranelift_codegen::isa::CallConv;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fmt;
@@ -150,32 +151,12 @@ impl Sandbox {
         Ok(Trace { outcome, calls: self.log.clone(), faulted, elapsed })
     }
 
-    /// The address of a C function that calls its first argument, which has `signature`. Its second
-    /// points at 16-byte slots: the arguments, then room for the results.
+    /// The address of the [`trampoline`] for `signature`.
     fn trampoline(&mut self, signature: &Signature) -> Result<usize> {
         if let Some(program) = self.trampolines.get(signature) {
             return Ok(program.entry(0));
         }
-        let mut func = Function::new();
-        func.signature.call_conv = self.host.none.default_call_conv();
-        func.signature.params = vec![AbiParam::new(types::I64); 2];
-        let callee_signature = func.import_signature(signature.clone());
-        let block = func.dfg.make_block();
-        func.layout.append_block(block);
-        let [callee, slots] = [(); 2].map(|()| func.dfg.append_block_param(block, types::I64));
-        let mut cursor = FuncCursor::new(&mut func).at_bottom(block);
-        let flags = MemFlagsData::trusted();
-        let mut offsets = (0..).step_by(16);
-        let params = signature.params.iter().zip(&mut offsets);
-        let args: Vec<_> = params
-            .map(|(param, at)| cursor.ins().load(param.value_type, flags, slots, at))
-            .collect();
-        let call = cursor.ins().call_indirect(callee_signature, callee, &args);
-        for (result, at) in cursor.func.dfg.inst_results(call).to_vec().into_iter().zip(offsets) {
-            cursor.ins().store(flags, result, slots, at);
-        }
-        cursor.ins().return_(&[]);
-
+        let func = trampoline(signature, self.host.none.default_call_conv());
         let program =
             Program::link(&[func], &[], &self.host.none, |_| format!("calling {signature}"))?;
         if self.trampolines.len() == MAX_TRAMPOLINES {
@@ -183,4 +164,28 @@ impl Sandbox {
         }
         Ok(self.trampolines.entry(signature.clone()).or_insert(program).entry(0))
     }
+}
+
+/// A C function that calls its first argument, which has `signature`. Its second points at 16-byte
+/// slots: the arguments, then room for the results.
+pub fn trampoline(signature: &Signature, call_conv: CallConv) -> Function {
+    let mut func = Function::new();
+    func.signature.call_conv = call_conv;
+    func.signature.params = vec![AbiParam::new(types::I64); 2];
+    let callee_signature = func.import_signature(signature.clone());
+    let block = func.dfg.make_block();
+    func.layout.append_block(block);
+    let [callee, slots] = [(); 2].map(|()| func.dfg.append_block_param(block, types::I64));
+    let mut cursor = FuncCursor::new(&mut func).at_bottom(block);
+    let flags = MemFlagsData::trusted();
+    let mut offsets = (0..).step_by(16);
+    let params = signature.params.iter().zip(&mut offsets);
+    let args: Vec<_> =
+        params.map(|(param, at)| cursor.ins().load(param.value_type, flags, slots, at)).collect();
+    let call = cursor.ins().call_indirect(callee_signature, callee, &args);
+    for (result, at) in cursor.func.dfg.inst_results(call).to_vec().into_iter().zip(offsets) {
+        cursor.ins().store(flags, result, slots, at);
+    }
+    cursor.ins().return_(&[]);
+    func
 }
