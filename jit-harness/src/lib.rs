@@ -24,7 +24,9 @@ pub mod jit;
 pub mod optimize;
 pub mod oracle;
 pub mod panics;
+pub mod reduce;
 pub mod remarks;
+pub mod scaling;
 pub mod settings;
 pub mod target;
 

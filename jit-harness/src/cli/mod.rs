@@ -5,6 +5,7 @@ mod fuzz;
 mod inspect;
 mod opt;
 pub mod output;
+mod reduce;
 mod run;
 
 use crate::oracle::Failure;
@@ -30,6 +31,7 @@ enum Command {
     Run(run::Args),
     Bench(bench::Args),
     Fuzz(fuzz::Args),
+    Reduce(reduce::Args),
     /// Print the bundled example, a case file
     Example,
     /// List the transforms and the options
@@ -45,6 +47,7 @@ impl Command {
             Command::Run(args) => run::main(args),
             Command::Bench(args) => bench::main(args),
             Command::Fuzz(args) => fuzz::main(args),
+            Command::Reduce(args) => reduce::main(args),
             Command::Example => inspect::example(),
             Command::List => inspect::list(),
         }
