@@ -56,7 +56,13 @@ pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
     let mut planner =
         Planner { unit, scev: unit.scev(), prover: Prover::new(), tested: SmallVec::new() };
     let (mut edits, mut unproved) = (SmallVec::<[(Inst, Edit); 4]>::new(), 0);
-    for &block in flow.body(id) {
+    // Beside an inner loop or a call, a check costs too little to be worth a proof.
+    let tight = |id: LoopId| flow.loops[id].height == 1 && unit.warm_call(id).is_none();
+    let loops = flow.loops.keys().filter(|&inner| match unit.options.forced() {
+        true => inner == id,
+        false => flow.contains(id, flow.loops[inner].header) && tight(inner),
+    });
+    for &block in loops.flat_map(|id| flow.body(id)) {
         planner.tested.clear();
         for inst in func.layout.block_insts(block) {
             match planner.plan(block, inst) {

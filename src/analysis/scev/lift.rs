@@ -137,7 +137,7 @@ impl Knowledge {
         use Opcode::*;
         let (bits, right) = (scev.exprs.bits(a), scev.exprs.as_constant(b));
         let [a, b] = [a, b].map(|operand| self.lift(scev, operand, sign_of(opcode)));
-        let (x, y) = (self.bounds(&a), self.bounds(&b));
+        let (x, y) = (self.span(&a), self.span(&b));
         match opcode {
             Umin | Smin | Band => [&a, &b].into_iter().for_each(|side| self.order(result, 0, side)),
             Umax | Smax | Bor => [&a, &b].into_iter().for_each(|side| self.order(side, 0, result)),
@@ -166,7 +166,7 @@ impl Knowledge {
             let factor = match scev.exprs.atom(symbol) {
                 Atom::Counter(id, k) => {
                     let n = self.counter(id);
-                    let n = self.bounds(&n).1;
+                    let n = self.span(&n).1;
                     (
                         0,
                         (0..k.into()).try_fold(1i128, |c, i| {
@@ -178,7 +178,7 @@ impl Knowledge {
                 _ => {
                     let factor =
                         self.monomial(scev, Monomial::of(symbol), scev.exprs.bits(expr), sign);
-                    self.bounds(&factor)
+                    self.span(&factor)
                 }
             };
             let ends = [(low, factor.0), (low, factor.1), (high, factor.0), (high, factor.1)];
@@ -187,10 +187,6 @@ impl Knowledge {
                 Some((low.min(product), high.max(product)))
             })
         })
-    }
-
-    pub fn bounds(&self, sum: &Sum) -> (i128, i128) {
-        (self.least(sum, i128::MAX), self.greatest(sum, i128::MIN))
     }
 }
 

@@ -133,7 +133,12 @@ impl Knowledge {
     /// stops once the bound reaches `enough`.
     pub fn least(&self, sum: &Sum, enough: i128) -> i128 {
         let mut best = self.extreme(sum, false, None).unwrap_or(i128::MIN);
-        if best >= enough || self.sums.is_empty() {
+        // No search can raise the bound past the greatest value that the intervals allow.
+        let futile = |most| most < enough && enough != i128::MAX;
+        if best >= enough
+            || self.sums.is_empty()
+            || self.extreme(sum, true, None).is_some_and(futile)
+        {
             return best;
         }
         // Each entry is at most `sum` times its scale.
@@ -169,6 +174,17 @@ impl Knowledge {
     pub fn greatest(&self, sum: &Sum, enough: i128) -> i128 {
         let least = sum.times(-1).map(|negated| self.least(&negated, enough.saturating_neg()));
         least.map_or(i128::MAX, i128::saturating_neg)
+    }
+
+    /// The bounds of `sum` by the intervals alone, with no search.
+    pub fn span(&self, sum: &Sum) -> (i128, i128) {
+        let [low, high] = [false, true].map(|greatest| self.extreme(sum, greatest, None));
+        (low.unwrap_or(i128::MIN), high.unwrap_or(i128::MAX))
+    }
+
+    /// The tightest bounds of `sum` that the search finds.
+    pub fn bounds(&self, sum: &Sum) -> (i128, i128) {
+        (self.least(sum, i128::MAX), self.greatest(sum, -i128::MAX))
     }
 
     /// Whether `low + gap <= high` follows.

@@ -24,11 +24,14 @@ reasons! {
         "a counter serves only the exit test, but {v} could come round to its last value too early";
 }
 
+/// The rewrite saves one addition, which does not show in a loop larger than this.
+const MAX_SIZE: usize = 32;
 /// A loop with more exits than this seldom has a counter that only one of them reads.
 const MAX_EXITS: usize = 4;
 
 pub fn rewrite(unit: &mut Unit, id: LoopId, counters: &[Value]) -> Option<Result<Note, Note>> {
     let (func, flow) = (&*unit.func, &*unit.flow);
+    (unit.size(id) <= MAX_SIZE || unit.options.forced()).then_some(())?;
     let mut scev = unit.scev();
     let mut refusal = None;
     let latch = flow.back_edge(id).from;
@@ -68,7 +71,9 @@ fn latest(unit: &Unit, id: LoopId, counter: Value, exit: Edge) -> Value {
     let (func, flow) = (&*unit.func, &*unit.flow);
     let next = flow.back_edge(id).value(func, func.dfg.value_def(counter).num());
     let stepped = |&next: &Value| {
-        defining_inst(func, next).is_some() && flow.dominates(defining_block(func, next), exit.from)
+        flow.defines(func, id, next)
+            && defining_inst(func, next).is_some()
+            && flow.dominates(defining_block(func, next), exit.from)
     };
     next.filter(stepped).unwrap_or(counter)
 }

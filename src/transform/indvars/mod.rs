@@ -69,7 +69,9 @@ fn counters(unit: &Unit, id: LoopId) -> Option<Counters> {
     };
     let counters = params.iter().enumerate().filter_map(|(index, &param)| steps(index, param));
     let counters: Counters = counters.take(MAX_COUNTERS).collect();
-    (counters.len() >= 2).then_some(counters)
+    // Beside an inner loop or a call, one counter less does not show.
+    let tight = || unit.flow.loops[id].height == 1 && unit.warm_call(id).is_none();
+    (counters.len() >= 2 && (unit.options.forced() || tight())).then_some(counters)
 }
 
 fn is_cheap(unit: &Unit, weight: u32) -> bool {

@@ -19,12 +19,11 @@ use super::unit::{Outcome, Unit};
 use crate::analysis::flow::LoopId;
 use crate::ir::defining_inst;
 use crate::ir::edges::Edge;
-use crate::ir::fold::constant;
 use crate::options::Options;
 use crate::pass::Pass;
 use crate::report::{Note, reasons};
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
-use cranelift_codegen::ir::{Block, InstBuilder, types};
+use cranelift_codegen::ir::{Block, Inst, InstBuilder, Opcode, Value, types};
 use simulate::{Run, Stop, simulate};
 use smallvec::SmallVec;
 
@@ -33,10 +32,10 @@ reasons! {
     TOO_COSTLY "unroll-too-costly"
         "unrolling would leave {0} instructions where the loop runs {1}, which saves too little",
         hint "raise `unroll.threshold` or `unroll.discount`, or lower `unroll.percent-saved`";
-    TOO_LONG "unroll-too-many-iterations" "the loop had not ended after {0} simulated iterations",
+    TOO_LONG "unroll-too-many-iterations" "the loop runs more than the {0} iterations that may be simulated",
         hint "raise `unroll.max-iterations`";
     OVER_BUDGET "unroll-over-budget"
-        "the first {0} iterations already unroll to more than the {1} instructions allowed",
+        "{0} iterations would unroll to more than the {1} instructions allowed",
         hint "raise `unroll.threshold` or `unroll.discount`";
 }
 
@@ -60,13 +59,22 @@ pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
     Outcome::of(Pass::Unroll, result)
 }
 
-/// A bound on the back edges of a small loop whose exits the simulation does not decide, such as
+/// A bound on the back edges of a loop whose exits the simulation does not decide, such as
 /// `for i in 0..min(n, 4)`, with the exit that enforces it.
 fn small_bound(unit: &Unit, id: LoopId) -> Option<(u64, Edge)> {
-    let small = unit.size(id) * 2 <= unit.options.unroll_threshold as usize;
-    let starts = unit.flow.entry(id).values(unit.func)?;
-    let folds = starts.iter().any(|&start| constant(unit.func, start).is_some());
-    ((small && folds) || unit.options.forced()).then_some(())?;
+    let (func, flow) = (&*unit.func, &*unit.flow);
+    // Looking for the clamp first spares most loops the analysis.
+    let clamped = |&value: &Value| {
+        use Opcode::*;
+        let outside = defining_inst(func, value).filter(|_| !flow.defines(func, id, value));
+        outside.is_some_and(|inst| {
+            matches!(func.dfg.insts[inst].opcode(), Umin | Smin | Select | Band | Urem)
+        })
+    };
+    let compares = |&inst: &Inst| func.dfg.insts[inst].opcode() == Opcode::Icmp;
+    let mut compared =
+        flow.insts(func, id).filter(compares).flat_map(|inst| func.dfg.inst_args(inst));
+    (unit.options.forced() || compared.any(clamped)).then_some(())?;
     let (most, exit) = unit.scev().max_count(id)?;
     (most.0 < unit.options.unroll_max_iterations.into()).then_some((most.0, exit))
 }

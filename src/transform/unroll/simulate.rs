@@ -23,6 +23,8 @@ use smallvec::SmallVec;
 const MAX_STEPS: u64 = 40_000;
 /// A taken branch ends a group of fetched instructions, and the parameters may need moves.
 const BACK_EDGE_COST: u64 = 1;
+/// Shorter loops are simulated faster than they are counted.
+const FORECAST_AFTER: u64 = 3;
 /// How far definitions before the loop are followed.
 const OUTSIDE_DEPTH: u32 = 3;
 
@@ -105,6 +107,9 @@ pub fn simulate(unit: &Unit, id: LoopId, bound: Option<(u64, Edge)>) -> Result<R
         if simulator.certain > most_allowed(unit.options) {
             return Err(Stop::Size(done));
         }
+        if done == FORECAST_AFTER && !unit.options.forced() {
+            forecast(unit, id, simulator.certain)?;
+        }
         let iteration =
             simulator.iterate(entering, bound.filter(|bound| bound.0 == done).map(|bound| bound.1));
         let continues = iteration.may_take(back_edge);
@@ -122,6 +127,21 @@ pub fn simulate(unit: &Unit, id: LoopId, bound: Option<(u64, Edge)>) -> Result<R
         }
         simulator.rolled += BACK_EDGE_COST;
         entering = back_edge;
+    }
+}
+
+/// Stops a long simulation early if scalar evolution knows that it would fail. `certain` is the
+/// cost of the first iterations, and later ones are assumed to cost at least half as much.
+fn forecast(unit: &Unit, id: LoopId, certain: u64) -> Result<(), Stop> {
+    let mut scev = unit.scev();
+    let count = scev.loop_count(id).and_then(|count| scev.exprs.as_constant(count.exact()?.0));
+    let limit = unit.options.unroll_max_iterations.into();
+    match count {
+        Some(count) if count >= limit => Err(Stop::Iterations(limit)),
+        Some(count) if certain * count > 2 * FORECAST_AFTER * most_allowed(unit.options) => {
+            Err(Stop::Size(count + 1))
+        }
+        _ => Ok(()),
     }
 }
 
