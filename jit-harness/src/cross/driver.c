@@ -106,14 +106,14 @@ __asm__(".text\n.globl throw_if\n.type throw_if, %function\nthrow_if:\n"
         "mov x30, x0\nldr x0, [sp], #16\nmov x1, #0\nret\n");
 
 static void start_case(uint64_t size) {
-    require(mprotect(arena, memory, PROT_NONE) == 0, "mprotect");
+    require(!memory || mprotect(arena, memory, PROT_NONE) == 0, "mprotect");
     memory = size;
     pattern = realloc(pattern, memory + 1);
     remembered = realloc(remembered, memory + 1);
     require(pattern && remembered, "realloc");
     for (uint64_t at = 0; at < memory; at++) pattern[at] = (at + 1) * 2654435761ul >> 24;
     traps.count = handlers.count = read_only.count = 0;
-    require(mprotect(arena, memory, PROT_READ | PROT_WRITE) == 0, "mprotect");
+    require(!memory || mprotect(arena, memory, PROT_READ | PROT_WRITE) == 0, "mprotect");
 }
 
 static void protect(int protection) {
