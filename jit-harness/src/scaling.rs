@@ -32,7 +32,7 @@ pub const SHAPES: &[Shape] = &[
 impl Shape {
     /// The function at this size.
     pub fn build(&self, size: usize) -> Function {
-        let mut writer = Writer { text: String::new(), next: 10 };
+        let mut writer = Writer { text: String::new(), values: 4, blocks: 1, headers: Vec::new() };
         (self.write)(&mut writer, size);
         let text = format!(
             "function %large(i64, i64, i64) {{\nblock0(v0: i64, v1: i64, v2: i64):\n\
@@ -47,13 +47,24 @@ impl Shape {
 /// is 8, and `block1` returns.
 struct Writer {
     text: String,
-    next: usize,
+    /// The highest numbers in use.
+    values: usize,
+    blocks: usize,
+    /// The headers of the open loops.
+    headers: Vec<usize>,
 }
 
 impl Writer {
     fn fresh(&mut self) -> usize {
-        self.next += 1;
-        self.next
+        self.values += 1;
+        self.values
+    }
+
+    /// Branches to `target` if `condition` holds, and otherwise goes on in a new block.
+    fn branch(&mut self, condition: usize, target: &str) {
+        self.blocks += 1;
+        let next = self.blocks;
+        self.line(format_args!("brif v{condition}, {target}, block{next}\nblock{next}:"));
     }
 
     fn line(&mut self, line: std::fmt::Arguments) {
@@ -66,17 +77,21 @@ impl Writer {
         value
     }
 
-    /// Starts a loop. Its counter and its header have the number that is returned.
+    /// Starts a loop. Returns its counter.
     fn open(&mut self) -> usize {
         let i = self.fresh();
-        self.line(format_args!("jump block{i}(v3)\nblock{i}(v{i}: i64):"));
+        self.blocks += 1;
+        let header = self.blocks;
+        self.headers.push(header);
+        self.line(format_args!("jump block{header}(v3)\nblock{header}(v{i}: i64):"));
         i
     }
 
     fn close(&mut self, i: usize) {
         let next = self.value(format_args!("iadd v{i}, v4"));
         let more = self.value(format_args!("icmp ult v{next}, v2"));
-        self.line(format_args!("brif v{more}, block{i}(v{next}), block{more}\nblock{more}:"));
+        let header = self.headers.pop().expect("an open loop");
+        self.branch(more, &format!("block{header}(v{next})"));
     }
 
     fn counted(&mut self, body: impl FnOnce(&mut Self, usize)) {
@@ -124,7 +139,7 @@ fn exits(w: &mut Writer, count: usize) {
         for exit in 0..count {
             let limit = w.value(format_args!("iconst.i64 {}", 1000 + exit));
             let leaves = w.value(format_args!("icmp ugt v{i}, v{limit}"));
-            w.line(format_args!("brif v{leaves}, block1, block{leaves}\nblock{leaves}:"));
+            w.branch(leaves, "block1");
         }
         increment(w, i);
     });

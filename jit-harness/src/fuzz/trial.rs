@@ -7,7 +7,7 @@
 use super::generate::{Generated, generate};
 use super::random::Random;
 use super::{Statistics, Trial};
-use crate::jit::{self, Program};
+use crate::jit::{self, Program, Sandbox};
 use crate::optimize::{Optimized, optimize};
 use crate::oracle::{self, Failure, FailureKind};
 use crate::target::{self, Cpu, Target};
@@ -125,16 +125,27 @@ fn quick(
     if kernel[0] == functions[0] {
         return Some(());
     }
-    let reference = Program::new(case, &functions, &machine.reference).ok()?;
+    // The last function is the setup. It runs once, and every call starts from a copy of its work.
+    let helpers = functions.len() - 1;
+    let linked = helpers + usize::from(!case.setup.is_empty());
+    let reference = Program::new(case, &functions[..linked], &machine.reference).ok()?;
     std::mem::swap(&mut functions[0], &mut kernel[0]);
     // Users compile for speed, but there Cranelift can hide a fault by moving or deleting code.
-    let isa = if random.percent(35) { &machine.target.speed } else { &machine.reference };
-    let candidate = Program::new(case, &functions, isa).ok()?;
+    let isa = if random.percent(30) { &machine.target.speed } else { &machine.reference };
+    let candidate = Program::new(case, &functions[..helpers], isa).ok()?;
+    let set_up = |sandbox: &mut Sandbox| {
+        sandbox.set_up(case, &reference, TIMEOUT).ok()?;
+        sandbox.arena.start = sandbox.arena.bytes().to_vec();
+        Some(())
+    };
+    Sandbox::with(set_up).ok()??;
+    let setup = std::mem::take(&mut case.setup);
     jit::take_guard_counts();
-    for check in &case.checks {
+    let compared = case.checks.iter().try_for_each(|check| {
         let outcome = oracle::compare(case, check, &reference, &[("", &candidate)], TIMEOUT);
-        statistics.count_call(&outcome.ok()?);
-    }
+        outcome.ok().map(|outcome| statistics.count_call(&outcome))
+    });
     statistics.count_guards(jit::take_guard_counts());
-    Some(())
+    case.setup = setup;
+    Sandbox::with(|sandbox| sandbox.arena.start.clear()).ok().and(compared)
 }

@@ -55,12 +55,21 @@ pub struct Arena {
     has_read_only: bool,
     pattern: Vec<u8>,
     remembered: Vec<u8>,
+    /// What the arena is filled with in place of the pattern, while this has the arena's length.
+    pub start: Vec<u8>,
 }
 
 impl Arena {
     pub(super) fn new() -> Result<Arena> {
         let mapping = Mapping::reserve(GUARD + MAX_MEMORY + GUARD)?;
-        Ok(Arena { mapping, len: 0, has_read_only: false, pattern: vec![], remembered: vec![] })
+        Ok(Arena {
+            mapping,
+            len: 0,
+            has_read_only: false,
+            pattern: vec![],
+            remembered: vec![],
+            start: vec![],
+        })
     }
 
     /// The address of the first byte.
@@ -83,8 +92,9 @@ impl Arena {
         }
         let missing = self.pattern.len() as u64..len as u64;
         self.pattern.extend(missing.map(|i| ((i + 1).wrapping_mul(2_654_435_761) >> 24) as u8));
+        let contents = if self.start.len() == len { &self.start } else { &self.pattern };
         // SAFETY: both ranges are `len` bytes long, and the arena is writable.
-        unsafe { (self.base() as *mut u8).copy_from_nonoverlapping(self.pattern.as_ptr(), len) };
+        unsafe { (self.base() as *mut u8).copy_from_nonoverlapping(contents.as_ptr(), len) };
         Ok(())
     }
 

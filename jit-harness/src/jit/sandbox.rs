@@ -101,16 +101,22 @@ impl Sandbox {
         call: &Call,
         timeout: Duration,
     ) -> Result<Trace> {
+        self.set_up(case, program, timeout)?;
+        for range in &case.read_only {
+            self.arena.make_read_only(range)?;
+        }
+        self.invoke(case, program, call, timeout)
+    }
+
+    /// Fills the arena afresh and runs the case's setup.
+    pub fn set_up(&mut self, case: &Case, program: &Program, timeout: Duration) -> Result<()> {
         self.arena.reset(case.memory)?;
         self.log.clear();
         for setup in &case.setup {
             let outcome = self.invoke(case, program, setup, timeout)?.outcome;
             ensure!(matches!(outcome, Outcome::Returned(_)), "the setup {} {outcome}", setup.text);
         }
-        for range in &case.read_only {
-            self.arena.make_read_only(range)?;
-        }
-        self.invoke(case, program, call, timeout)
+        Ok(())
     }
 
     fn invoke(
