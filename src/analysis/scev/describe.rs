@@ -4,7 +4,7 @@ use super::count::{ExitCount, MaxBackEdges};
 use super::{Atom, Expr, Prover, Scev, Sign, Test};
 use crate::analysis::flow::LoopId;
 use crate::ir::edges::Edge;
-use crate::ir::fold::constant;
+use crate::ir::fold::{constant, mask};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 
@@ -29,6 +29,11 @@ impl Scev<'_> {
         if let Some(exact) = count.and_then(|count| count.exact()) {
             let trips = match self.exprs.as_constant(exact.0) {
                 Some(count) => MaxBackEdges(count).trips().0.to_string(),
+                None if self.most(id, exact).0 < mask(self.exprs.bits(exact.0)) => {
+                    let trips = self.exprs.linear(exact.0, 1, 1);
+                    self.show_resolved(trips, false)
+                }
+                // The sum may not fit the count's type.
                 None => format!("1 + {}", self.show_resolved(exact.0, true)),
             };
             lines.push(format!("  trip count: {trips}"));

@@ -17,7 +17,9 @@ mod expr;
 mod lift;
 mod linear;
 mod prove;
+mod rewrite;
 mod roots;
+mod solve;
 #[cfg(test)]
 mod tests;
 mod values;
