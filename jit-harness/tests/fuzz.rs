@@ -177,6 +177,39 @@ fn reducing_keeps_a_mismatch_and_drops_the_rest() {
 }
 
 #[test]
+fn reducing_keeps_an_optimized_loop_that_never_ends() {
+    let text = "\
+; data: %table 0100
+; fact: constant gv0 0101
+; set: force=1
+; call: %wait(mem)
+function %wait(i64) system_v {
+    gv0 = symbol %table
+block0(v0: i64):
+    v1 = iconst.i64 0
+    v2 = symbol_value.i64 gv0
+    jump block1(v1)
+block1(v3: i64):
+    v4 = iadd v2, v3
+    v5 = load.i8 notrap readonly v4
+    v6 = iconst.i64 1
+    v7 = iadd v3, v6
+    brif v3, block2, block1(v7)
+block2:
+    brif v5, block2, block3
+block3:
+    return
+}
+";
+    let settings = Settings::default();
+    let text = reduce(Case::parse("wait.clif", text).unwrap(), &settings, None, &|_| {}).unwrap();
+    let case = Case::parse("small.clif", &text).unwrap();
+    let (options, timeout) = (settings.options(&case), std::time::Duration::from_millis(20));
+    let verdict = oracle::check_within(&case, &options, &Target::host().unwrap(), timeout);
+    assert!(verdict.failure.unwrap().message.contains("runs out of time"), "{text}");
+}
+
+#[test]
 fn reducing_follows_a_test_and_refuses_a_file_that_passes() {
     let case = || Case::parse("sum.clif", &MISCOMPILED.replace("0309", "0304")).unwrap();
     let test = |text: &str| Ok(text.contains("imul"));

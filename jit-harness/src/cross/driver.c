@@ -23,6 +23,7 @@
 #define GUARD (8ul << 30)
 #define MAX_MEMORY (1ul << 30)
 #define MAX_SLOTS 256
+// STACK_OVERFLOW, the number of that trap code, is defined on the command line.
 
 typedef struct { uint64_t key, value; } Pair;
 typedef struct { Pair *pairs; size_t count; } Table;
@@ -69,9 +70,10 @@ static _Noreturn void stop(const char *how, uint64_t with) {
 }
 
 static void on_signal(int signal, siginfo_t *info, void *context) {
-    (void)info;
-    uint64_t code = get(&traps, ((ucontext_t *)context)->uc_mcontext.pc);
+    const mcontext_t *machine = &((ucontext_t *)context)->uc_mcontext;
     faulted = signal == SIGSEGV || signal == SIGBUS;
+    int near_stack_top = labs((long)((uint64_t)info->si_addr - machine->sp)) <= 4096;
+    uint64_t code = faulted && near_stack_top ? STACK_OVERFLOW : get(&traps, machine->pc);
     stop(signal == SIGVTALRM ? "timeout" : code ? "trapped" : "crashed", code);
 }
 

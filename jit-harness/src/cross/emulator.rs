@@ -60,6 +60,9 @@ impl Run {
             None
         } else if self.outcome != original.outcome {
             Some(format!("it {}, but the original {}", self.outcome, original.outcome))
+        } else if self.outcome == Outcome::Trapped(TrapCode::STACK_OVERFLOW) {
+            // How far a call gets before the stack runs out is not part of its behaviour.
+            None
         } else if self.calls != original.calls {
             Some("its calls differ from the original's".to_owned())
         } else {
@@ -94,6 +97,7 @@ pub fn run(
     fs::write(&driver, DRIVER)?;
     fs::write(&script, commands)?;
     let mut linker = Command::new("aarch64-linux-gnu-gcc");
+    linker.arg(format!("-DSTACK_OVERFLOW={}", TrapCode::STACK_OVERFLOW.as_raw()));
     linker.args(["-O1", "-static", "-o"]).args([&program, &driver, &object]).arg("-lm");
     output_of(&mut linker, "gcc-aarch64-linux-gnu")?;
     let mut emulator = Command::new("qemu-aarch64");

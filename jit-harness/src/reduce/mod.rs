@@ -12,10 +12,10 @@ use anyhow::{Result, bail};
 use cranelift_codegen::ir::Function;
 use edits::Edit;
 use looplift::Pass;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// Edits often make a loop endless, so the time for a call follows from what the input needs.
-const MIN_TIMEOUT: Duration = Duration::from_millis(20);
+const MIN_TIMEOUT: Duration = Duration::from_millis(5);
 
 /// Says whether a case, given as text, is interesting.
 pub type Test<'a> = &'a dyn Fn(&str) -> Result<bool>;
@@ -41,9 +41,17 @@ pub fn reduce(
     test: Option<Test>,
     shrunk: &dyn Fn(&Case),
 ) -> Result<String> {
-    let start = Instant::now();
-    let failure = oracle::check(&case, &settings.options(&case), &settings.target(&case)?).failure;
-    let timeout = (2 * start.elapsed()).clamp(MIN_TIMEOUT, oracle::TIMEOUT);
+    let (options, target) = (settings.options(&case), settings.target(&case)?);
+    let check = |timeout| oracle::check_within(&case, &options, &target, timeout).failure;
+    // Only the original sets the time: the failure may be that the optimized code never ends.
+    let mut needed = MIN_TIMEOUT;
+    while needed < oracle::TIMEOUT
+        && check(needed).is_some_and(|failure| failure.kind == FailureKind::Original)
+    {
+        needed *= 4;
+    }
+    let timeout = 4 * needed;
+    let failure = check(timeout);
     let goal = match (failure, test) {
         (Some(failure), _) if is_unusable(failure.kind) => bail!("{failure}"),
         (_, Some(test)) if test(&case.text)? => Goal::Passes(test),

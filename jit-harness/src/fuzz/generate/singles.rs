@@ -20,6 +20,7 @@ pub const TEMPLATES: &[(usize, (&str, Template))] = &[
     (4, ("search", search)),
     (3, ("fill-or-copy", fill_or_copy)),
     (6, ("invariants", invariants)),
+    (4, ("order", order)),
     (6, ("closed-form", closed_form)),
     (3, ("short", short)),
     (2, ("first-iteration", first_iteration)),
@@ -243,6 +244,22 @@ fn invariants(d: &Draft) -> Vec<Stmt> {
         }
         body
     })]
+}
+
+/// Invariant stores, loads and divisions among things that must not be overtaken, in any order.
+fn order(d: &Draft) -> Vec<Stmt> {
+    let (random, cell) = (d.random, d.at(d.array(), 0));
+    let sum = d.variable(d.invariant(d.promoted(cell.ty)));
+    let add = |term| d.assign(&sum, d.combine(sum.clone(), term));
+    let statement = |_| match random.below(9) {
+        0..3 => d.assign(&cell, d.invariant(cell.ty)),
+        3 | 4 => add(cell.clone()),
+        5 => add(Expr::leaf(random.pick(&[I32, I64]), Op::Scalar).with(Sdiv, -1)),
+        6 => Stmt::new(Kind::Check(4), [d.rare_condition()]),
+        7 => when(d.rare_condition(), add(Expr::leaf(I64, Op::Scalar).with(Sdiv, -1))),
+        _ => d.statement(1),
+    };
+    vec![d.walk(|_| (0..random.between(2, 3)).map(statement).collect())]
 }
 
 /// Sums of counters and of each other, with no memory.
