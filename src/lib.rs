@@ -1,13 +1,13 @@
 //! A loop optimizer for Cranelift IR.
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
-#![allow(dead_code)]
 
 mod analysis;
 mod driver;
 mod facts;
 mod ir;
 mod mutants;
+mod nest;
 mod options;
 mod pass;
 mod report;

@@ -7,6 +7,13 @@ pub fn legal(name: &'static str, condition: bool) -> bool {
     condition || ignored(name)
 }
 
+/// Whether to skip a step that correctness depends on, such as adding a clause to a guard. Always
+/// false but in a build with the `mutants` feature.
+#[inline(always)]
+pub fn waived(name: &'static str) -> bool {
+    ignored(name)
+}
+
 #[cfg(feature = "mutants")]
 fn ignored(name: &str) -> bool {
     use std::sync::LazyLock;

@@ -97,6 +97,8 @@ options! {
         "For testing. If not 0, legal transforms apply whatever they cost, and the value seeds the choice of schedule.";
     limit "limit" = 4_294_967_295 / 4_294_967_295, max u32::MAX,
         "For bisection. The optimizer stops rewriting after this many rewrites, counted over all of its runs.";
+    trace_guards "trace-guards" = 0 / 0, max 1,
+        "For testing. If 1, each guard calls `%looplift_guard` with 1 when it passes and 0 when it fails.";
     verify "verify" = 0 / 0, max 1,
         "For testing. If 1, runs Cranelift's verifier after each rewrite and panics on an error.";
 }

@@ -126,12 +126,13 @@ fn run_step(step: &Step, unit: &mut Unit, report: &mut Report, allowed: u32) {
                 break;
             }
             let outcome = (step.run)(unit, id);
-            for &(pass, applied, note) in &outcome.notes {
+            for &(pass, applied, note, inner) in &outcome.notes {
+                let header = inner.unwrap_or(header);
                 let srcloc = locate(unit.func, header, &note);
                 report.add(Remark {
                     pass: Some(pass),
                     applied,
-                    header: history.origin,
+                    header: unit.history(header).origin,
                     srcloc,
                     note,
                 });

@@ -26,9 +26,10 @@ reasons! {
 /// What a transform says of one loop.
 #[derive(Default)]
 pub struct Outcome {
-    /// Each decision: whose it is, whether it was applied, and why. The function must be unchanged
+    /// Each decision: whose it is, whether it was applied, why, and the header of the inner loop
+    /// that it is about, if not the one offered. The function must be unchanged
     /// unless one was applied.
-    pub notes: SmallVec<[(Pass, bool, Note); 2]>,
+    pub notes: SmallVec<[(Pass, bool, Note, Option<Block>); 2]>,
 }
 
 impl Outcome {
@@ -46,7 +47,12 @@ impl Outcome {
 
     pub fn push(&mut self, pass: Pass, result: Result<Note, Note>) {
         let (Ok(note) | Err(note)) = result;
-        self.notes.push((pass, result.is_ok(), note));
+        self.notes.push((pass, result.is_ok(), note, None));
+    }
+
+    pub fn push_about(&mut self, header: Block, pass: Pass, result: Result<Note, Note>) {
+        let (Ok(note) | Err(note)) = result;
+        self.notes.push((pass, result.is_ok(), note, Some(header)));
     }
 
     pub fn changed(&self) -> bool {
@@ -68,6 +74,8 @@ pub struct History {
     pub origin: Block,
     /// Set on a header whose loop is final: a tuned copy, or the fallback behind a guard.
     pub finished: bool,
+    /// The size that the loop had when the nest tier refused it.
+    pub declined_at: Option<usize>,
 }
 
 /// A region being optimized. Between transforms its loops are canonical and in LCSSA form, it has
@@ -127,7 +135,7 @@ impl<'a> Unit<'a> {
         flow.compute(func, entry, |block| stops.binary_search(&block).is_ok());
         let history = flow.blocks().iter().filter_map(|&block| {
             let origin = flow.loops[flow.loop_of(block)?].header;
-            Some((block, History { origin, finished: false }))
+            Some((block, History { origin, finished: false, declined_at: None }))
         });
         let (history, root, blocks_seen) =
             (history.collect(), region.header, func.dfg.num_blocks());
@@ -241,12 +249,29 @@ impl<'a> Unit<'a> {
     }
 
     pub fn history(&self, block: Block) -> History {
-        self.history.get(&block).copied().unwrap_or(History { origin: self.root, finished: false })
+        self.history.get(&block).copied().unwrap_or(History {
+            origin: self.root,
+            finished: false,
+            declined_at: None,
+        })
     }
 
     /// Gives a new block the history of the one that it stands in for.
     pub fn inherit(&mut self, new: Block, old: Block) {
         self.history.insert(new, self.history(old));
+    }
+
+    /// Notes that the nest tier refused the loop, so that it looks again only after a change.
+    pub fn decline(&mut self, id: LoopId) {
+        let header = self.flow.loops[id].header;
+        self.history
+            .insert(header, History { declined_at: Some(self.size(id)), ..self.history(header) });
+    }
+
+    pub fn is_declined(&self, id: LoopId) -> bool {
+        self.history(self.flow.loops[id].header)
+            .declined_at
+            .is_some_and(|size| size == self.size(id))
     }
 
     /// Keeps later transforms off the loop that `header` heads.

@@ -1,0 +1,312 @@
+//! The one emitter: writes a guard and a fresh nest in front of the original.
+//!
+//! It knows nothing of schedules or vectors, which have already been spelled out in the tree.
+
+mod addresses;
+mod entry;
+mod values;
+
+pub use addresses::needs_clamp;
+pub use entry::{Entry, emit};
+
+use super::Nest;
+use super::form::nodes::NodeId;
+use super::form::tree::{Access, Confine, Leave, Loop, Stmt, Var, any, assigned};
+use crate::ir::block_before;
+use crate::ir::edges::as_args;
+use crate::ir::fold::is_word;
+use addresses::Walk;
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::{
+    AbiParam, Block, ExtFuncData, ExternalName, Function, Inst, InstBuilder, MemFlagsData, Opcode,
+    Signature, SourceLoc, Type, Value,
+};
+use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+type Values = SmallVec<[Value; 8]>;
+
+struct Emitter<'e, 'a> {
+    func: &'e mut Function,
+    nest: &'e mut Nest<'a>,
+    block: Block,
+    /// The original's header. New blocks go before it.
+    header: Block,
+    /// Where [`Leave::Again`] goes.
+    guard: Block,
+    srcloc: SourceLoc,
+    /// The nodes computed in the blocks that dominate this one, and the order they were added in.
+    known: FxHashMap<NodeId, Value>,
+    learned: Vec<NodeId>,
+    vars: SecondaryMap<Var, Option<Value>>,
+    /// The counters of the loops around, outer first.
+    counters: Vec<NodeId>,
+    /// All ones unless a branch on the way here was mispredicted, if anything is confined.
+    mask: Option<Value>,
+    /// How the innermost loop around walks its arrays.
+    walk: Walk,
+    /// For each loop around, the block after it and the variables that it passes there.
+    breaks: Vec<(Block, SmallVec<[Var; 8]>)>,
+    headers: Vec<Block>,
+}
+
+fn confines(body: &[Stmt]) -> bool {
+    any(body, |stmt| stmt.access().is_some_and(|access| access.confine != Confine::No))
+}
+
+/// The flags of a new access: the original's region and trap, and no promise about the address.
+fn plain_flags(flags: MemFlagsData) -> MemFlagsData {
+    MemFlagsData::new().with_trap_code(flags.trap_code()).with_alias_region(flags.alias_region())
+}
+
+impl Emitter<'_, '_> {
+    fn at(&mut self) -> FuncCursor<'_> {
+        FuncCursor::new(self.func).with_srcloc(self.srcloc).at_bottom(self.block)
+    }
+
+    fn new_block(&mut self, params: impl IntoIterator<Item = Type>) -> (Block, Values) {
+        let block = block_before(self.func, self.header);
+        (block, params.into_iter().map(|ty| self.func.dfg.append_block_param(block, ty)).collect())
+    }
+
+    fn learn(&mut self, node: NodeId, value: Value) {
+        self.known.insert(node, value);
+        self.learned.push(node);
+    }
+
+    /// Runs `emit` for blocks that do not dominate what follows them.
+    fn scoped(&mut self, emit: impl FnOnce(&mut Self)) {
+        let (learned, mask) = (self.learned.len(), self.mask);
+        emit(self);
+        for node in self.learned.split_off(learned) {
+            self.known.remove(&node);
+        }
+        self.mask = mask;
+    }
+
+    fn var(&mut self, var: Var) -> Value {
+        self.vars[var].unwrap_or_else(|| {
+            let zero = self.nest.nodes.zero(self.nest.vars[var]);
+            self.value(zero)
+        })
+    }
+
+    fn read(&mut self, vars: &[Var]) -> Values {
+        vars.iter().map(|&var| self.var(var)).collect()
+    }
+
+    fn write(&mut self, vars: &[Var], values: &[Value]) {
+        vars.iter().zip(values).for_each(|(&var, &value)| self.vars[var] = Some(value));
+    }
+
+    fn block_for(&mut self, vars: &[Var]) -> (Block, Values) {
+        let types: SmallVec<[Type; 8]> = vars.iter().map(|&var| self.nest.vars[var]).collect();
+        self.new_block(types)
+    }
+
+    fn jump(&mut self, target: Block, args: &[Value]) {
+        self.at().ins().jump(target, &as_args(args));
+    }
+
+    /// Branches away if `cond` holds, and goes on in a new block, which Cranelift lays out next.
+    fn leave_if(&mut self, cond: Value, target: Block, args: &[Value]) {
+        let next = self.new_block([]).0;
+        self.at().ins().brif(cond, target, &as_args(args), next, &[]);
+        self.block = next;
+    }
+
+    /// `value` if `cond` is `truth`, and otherwise zero, even under speculation.
+    fn clamp(&mut self, cond: Value, truth: bool, value: Value) -> Value {
+        let zero = self.at().ins().iconst(I64, 0);
+        let (then, otherwise) = if truth { (value, zero) } else { (zero, value) };
+        self.at().ins().select_spectre_guard(cond, then, otherwise)
+    }
+
+    fn call(&mut self, name: ExternalName, args: &[Value], returns: Option<Type>) {
+        let mut signature = Signature::new(self.nest.target.call_conv);
+        signature.params.extend(args.iter().map(|&arg| match self.func.dfg.value_type(arg) {
+            I64 => AbiParam::new(I64),
+            narrow => AbiParam::new(narrow).uext(),
+        }));
+        signature.returns.extend(returns.map(AbiParam::new));
+        let signature = self.func.import_signature(signature);
+        let callee = self.func.import_function(ExtFuncData {
+            name,
+            signature,
+            colocated: false,
+            patchable: false,
+        });
+        self.at().ins().call(callee, args);
+    }
+
+    fn locate(&mut self, inst: Inst) {
+        self.srcloc = self.func.srcloc(inst);
+    }
+
+    /// Returns whether control can reach the end.
+    fn body(&mut self, body: &[Stmt]) -> bool {
+        body.iter().all(|stmt| self.statement(stmt))
+    }
+
+    fn statement(&mut self, stmt: &Stmt) -> bool {
+        match stmt {
+            Stmt::Load(def, access) => self.load(*def, access),
+            Stmt::Store(value, access) => {
+                let (value, (address, offset)) = (self.value(*value), self.address(access));
+                self.locate(access.inst);
+                self.at().ins().store(plain_flags(access.flags), value, address, offset);
+            }
+            Stmt::Get(def, var) => {
+                let value = self.var(*var);
+                self.learn(*def, value);
+            }
+            Stmt::Set(var, value) => self.vars[*var] = Some(self.value(*value)),
+            Stmt::Reduce(var, opcode, value) => {
+                let (old, value, ty) = (self.var(*var), self.value(*value), self.nest.vars[*var]);
+                self.vars[*var] = Some(self.plain(*opcode, ty, &[old, value]));
+            }
+            Stmt::Checked(def, inst, args) => {
+                let args = self.values(args);
+                let value = self.like(*inst, &args);
+                self.learn(*def, value);
+            }
+            Stmt::Trap(cond, code, inst) => {
+                let cond = self.value(*cond);
+                self.locate(*inst);
+                self.at().ins().trapnz(cond, *code);
+            }
+            Stmt::Exit(cond, leave, args) => {
+                let (args, always) =
+                    (self.values(args), self.nest.nodes.constant(*cond) == Some(1));
+                let target = if let Leave::To(block) = *leave { block } else { self.guard };
+                if always {
+                    self.jump(target, &args);
+                    return false;
+                }
+                let cond = self.value(*cond);
+                self.leave_if(cond, target, &args);
+            }
+            Stmt::Break => {
+                let (after, vars) = self.breaks.last().cloned().expect("a break is inside a loop");
+                let values = self.read(&vars);
+                self.jump(after, &values);
+                return false;
+            }
+            Stmt::Call(libcall, args) => {
+                let args = self.values(args);
+                self.call(ExternalName::LibCall(*libcall), &args, Some(I64));
+            }
+            Stmt::If(cond, then, otherwise) => self.branch(*cond, [then, otherwise], stmt),
+            Stmt::Loop(inner) => self.repeat(inner),
+        }
+        true
+    }
+
+    fn load(&mut self, def: NodeId, access: &Access) {
+        let (address, offset) = self.address(access);
+        self.locate(access.inst);
+        let flags = plain_flags(access.flags);
+        // Cranelift fuses an extension into a load only if nothing comes between them.
+        let extensions = [Opcode::Uextend, Opcode::Sextend]
+            .into_iter()
+            .flat_map(|opcode| [(opcode, I64), (opcode, I32)]);
+        let mut extensions = extensions.filter(|_| is_word(access.ty));
+        let extended = extensions
+            .find_map(|(opcode, ty)| Some((self.nest.nodes.find(opcode, ty, def)?, opcode, ty)));
+        let mut at = self.at();
+        let Some((extended, opcode, ty)) = extended else {
+            let value = at.ins().load(access.ty, flags, address, offset);
+            return self.learn(def, value);
+        };
+        let wide = match (opcode, access.bytes()) {
+            (Opcode::Uextend, 1) => at.ins().uload8(ty, flags, address, offset),
+            (Opcode::Uextend, 2) => at.ins().uload16(ty, flags, address, offset),
+            (Opcode::Uextend, _) => at.ins().uload32(flags, address, offset),
+            (_, 1) => at.ins().sload8(ty, flags, address, offset),
+            (_, 2) => at.ins().sload16(ty, flags, address, offset),
+            (_, _) => at.ins().sload32(flags, address, offset),
+        };
+        let narrow = at.ins().ireduce(access.ty, wide);
+        self.learn(extended, wide);
+        self.learn(def, narrow);
+    }
+
+    fn branch(&mut self, cond: NodeId, arms: [&Vec<Stmt>; 2], whole: &Stmt) {
+        let vars = assigned(std::slice::from_ref(whole));
+        let (before, test) = (self.read(&vars), self.value(cond));
+        let blocks = [self.new_block([]).0, self.new_block([]).0];
+        let (join, merged) = self.block_for(&vars);
+        self.at().ins().brif(test, blocks[0], &[], blocks[1], &[]);
+        for (index, arm) in arms.into_iter().enumerate() {
+            self.block = blocks[index];
+            self.write(&vars, &before);
+            self.scoped(|emitter| {
+                // The guard's claims about an arm may rest on its condition, unless that is data.
+                if let Some(mask) =
+                    emitter.mask.filter(|_| !emitter.nest.nodes[cond].data && confines(arm))
+                {
+                    emitter.mask = Some(emitter.clamp(test, index == 0, mask));
+                }
+                if emitter.body(arm) {
+                    let values = emitter.read(&vars);
+                    emitter.jump(join, &values);
+                }
+            });
+        }
+        self.block = join;
+        self.write(&vars, &merged);
+    }
+
+    /// Emits a loop with its test at the bottom.
+    fn repeat(&mut self, lp: &Loop) {
+        let vars = assigned(&lp.body);
+        let starts = self.read(&vars);
+        let count = self.poly(&lp.count);
+        let (after, results) = self.block_for(&vars);
+        self.scoped(|emitter| {
+            emitter.mask = emitter.mask.filter(|_| confines(&lp.body));
+            if !lp.nonempty && emitter.nest.nodes.interval(&lp.count).0 < 1 {
+                let empty = emitter.at().ins().icmp_imm_s(IntCC::SignedLessThanOrEqual, count, 0);
+                emitter.leave_if(empty, after, &starts);
+                emitter.mask = emitter.mask.map(|mask| emitter.clamp(empty, false, mask));
+            }
+            let mut walk = emitter.plan_walk(lp, count);
+            let mut entering: Values = walk.cursors.iter().map(|cursor| cursor.start).collect();
+            entering.extend(emitter.mask.filter(|_| !walk.innermost));
+            let own = entering.len();
+            entering.extend_from_slice(&starts);
+            let types: SmallVec<[Type; 8]> =
+                entering.iter().map(|&value| emitter.func.dfg.value_type(value)).collect();
+            let (header, params) = emitter.new_block(types);
+            emitter.jump(header, &entering);
+            emitter.block = header;
+            emitter.headers.push(header);
+            walk.cursors.iter_mut().zip(&params).for_each(|(cursor, &param)| cursor.now = param);
+            if own > walk.cursors.len() {
+                emitter.mask = Some(params[own - 1]);
+            }
+            emitter.write(&vars, &params[own..]);
+            let counter = emitter.iteration(&walk);
+            emitter.learn(lp.counter, counter);
+
+            let outer = std::mem::replace(&mut emitter.walk, walk);
+            emitter.counters.push(lp.counter);
+            emitter.breaks.push((after, vars.clone()));
+            let goes_on = emitter.body(&lp.body);
+            emitter.breaks.pop();
+            emitter.counters.pop();
+            let walk = std::mem::replace(&mut emitter.walk, outer);
+            if goes_on {
+                let (more, mut next) = emitter.advance(&walk);
+                let values = emitter.read(&vars);
+                next.extend_from_slice(&values);
+                emitter.at().ins().brif(more, header, &as_args(&next), after, &as_args(&values));
+            }
+        });
+        self.block = after;
+        self.write(&vars, &results);
+    }
+}

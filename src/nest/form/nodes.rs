@@ -1,0 +1,236 @@
+//! Pure expressions, interned so that equal ones have the same id.
+//!
+//! A node is also a [`Symbol`]: polynomials range over the 64-bit nodes, read as signed numbers.
+
+use crate::analysis::poly::{Poly, Symbol};
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::{Inst, MemFlagsData, Opcode, Type, Value, types};
+use cranelift_entity::{PrimaryMap, entity_impl};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+use std::ops::Index;
+
+/// No loop in a fast nest runs longer, so a counter times a modest stride cannot overflow.
+pub const MAX_COUNT: i64 = 1 << 40;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(u32);
+entity_impl!(NodeId, "n");
+
+impl NodeId {
+    pub fn symbol(self) -> Symbol {
+        self.0
+    }
+
+    pub fn of(symbol: Symbol) -> NodeId {
+        NodeId(symbol)
+    }
+
+    pub fn poly(self) -> Poly {
+        Poly::symbol(self.0)
+    }
+}
+
+/// A pure operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// An opcode that has only value operands.
+    Plain(Opcode),
+    Icmp(IntCC),
+    Fcmp(FloatCC),
+    /// `extractlane` or `insertlane`.
+    Lane(Opcode, u8),
+    /// Little-endian if the number of lanes changes.
+    Bitcast,
+    Shuffle([u8; 16]),
+    /// A float or vector constant.
+    Bits(u128),
+    /// Whatever this instruction of the original does.
+    Like(Inst),
+}
+
+pub type Args = SmallVec<[NodeId; 3]>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// A value defined before the nest.
+    Value(Value),
+    /// A load that the guard performs; an index into [`Nodes::hoisted`].
+    Hoisted(u32),
+    /// The number of iterations that a loop has completed.
+    Counter(u32),
+    /// The result of a statement.
+    Def(u32),
+    /// A polynomial, modulo the width of the node's type.
+    Affine(Poly),
+    Apply(Op, Args),
+}
+
+#[derive(Debug)]
+pub struct Node {
+    pub kind: Kind,
+    pub ty: Type,
+    /// The least and greatest value of an integer, read as signed.
+    pub range: (i64, i64),
+    pub depth: u32,
+    /// Whether it has one value for the whole nest, which the guard can compute.
+    pub fixed: bool,
+    /// Whether it depends on the result of a statement.
+    pub data: bool,
+    /// How many of the guard's stages must pass before it may be computed.
+    pub stage: u32,
+}
+
+/// When the guard may perform a load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timing {
+    Anytime,
+    /// Once the conditions on all earlier loads have passed.
+    Staged,
+    /// Any time, but afresh, since another thread changes the word.
+    Volatile,
+}
+
+#[derive(Clone, Debug)]
+pub struct Hoisted {
+    pub address: NodeId,
+    pub flags: MemFlagsData,
+    pub timing: Timing,
+    /// Whether the address must be cleared if the conditions before it were mispredicted.
+    pub confined: bool,
+}
+
+#[derive(Default)]
+pub struct Nodes {
+    nodes: PrimaryMap<NodeId, Node>,
+    interned: FxHashMap<(Kind, Type), NodeId>,
+    pub hoisted: Vec<Hoisted>,
+    /// The node of each hoisted load.
+    pub loaded: Vec<NodeId>,
+    /// The staged ones among them.
+    pub stages: Vec<NodeId>,
+}
+
+impl Index<NodeId> for Nodes {
+    type Output = Node;
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id]
+    }
+}
+
+impl Nodes {
+    fn push(&mut self, kind: Kind, ty: Type) -> NodeId {
+        let range = self.range_of(&kind, ty);
+        let (fixed, data) = match kind {
+            Kind::Counter(_) => (false, false),
+            Kind::Def(_) => (false, true),
+            // Never folded into a symbol, so that the lifter sees the address it guards.
+            Kind::Apply(Op::Plain(Opcode::SelectSpectreGuard), _) => (false, false),
+            _ => (true, false),
+        };
+        let mut node = Node { kind, ty, range, depth: 0, fixed, data, stage: 0 };
+        for operand in operands(&node.kind).into_iter().map(|id| &self.nodes[id]) {
+            node.depth = node.depth.max(operand.depth + 1);
+            node.stage = node.stage.max(operand.stage);
+            node.fixed &= operand.fixed;
+            node.data |= operand.data;
+        }
+        self.nodes.push(node)
+    }
+
+    /// The node of exactly this kind. [`build`](super::build) has the constructors that simplify.
+    pub fn intern(&mut self, kind: Kind, ty: Type) -> NodeId {
+        let key = (kind, ty);
+        self.interned.get(&key).copied().unwrap_or_else(|| {
+            let id = self.push(key.0.clone(), ty);
+            self.interned.insert(key, id);
+            id
+        })
+    }
+
+    pub fn raw(&mut self, op: Op, ty: Type, args: &[NodeId]) -> NodeId {
+        self.intern(Kind::Apply(op, args.into()), ty)
+    }
+
+    /// The node that applies `opcode` to `arg`, if one was ever built.
+    pub fn find(&self, opcode: Opcode, ty: Type, arg: NodeId) -> Option<NodeId> {
+        self.interned.get(&(Kind::Apply(Op::Plain(opcode), [arg][..].into()), ty)).copied()
+    }
+
+    /// A value from before the nest, known to lie in `range` if one is given.
+    pub fn value(&mut self, value: Value, ty: Type, range: Option<(i64, i64)>) -> NodeId {
+        let id = self.intern(Kind::Value(value), ty);
+        self.nodes[id].range = range.unwrap_or(self.nodes[id].range);
+        id
+    }
+
+    pub fn def(&mut self, ty: Type) -> NodeId {
+        self.push(Kind::Def(self.nodes.len() as u32), ty)
+    }
+
+    pub fn counter(&mut self) -> NodeId {
+        self.push(Kind::Counter(self.nodes.len() as u32), types::I64)
+    }
+
+    pub fn hoist(&mut self, load: Hoisted, ty: Type) -> NodeId {
+        let id = self.push(Kind::Hoisted(self.hoisted.len() as u32), ty);
+        self.nodes[id].depth = self.nodes[load.address].depth + 1;
+        if load.timing == Timing::Staged {
+            self.stages.push(id);
+            self.nodes[id].stage = self.stages.len() as u32;
+        }
+        self.hoisted.push(load);
+        self.loaded.push(id);
+        id
+    }
+
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn operands(&self, id: NodeId) -> Args {
+        operands(&self[id].kind)
+    }
+
+    /// The opcode and operands of a node that applies a plain opcode.
+    pub fn plain(&self, id: NodeId) -> Option<(Opcode, &[NodeId])> {
+        match &self[id].kind {
+            Kind::Apply(Op::Plain(opcode), args) => Some((*opcode, args)),
+            _ => None,
+        }
+    }
+
+    pub fn is_counter(&self, symbol: Symbol) -> bool {
+        matches!(self[NodeId::of(symbol)].kind, Kind::Counter(_))
+    }
+
+    /// Whether every symbol has one value for the whole nest.
+    pub fn is_fixed(&self, poly: &Poly) -> bool {
+        poly.symbols().all(|symbol| self[NodeId::of(symbol)].fixed)
+    }
+
+    /// Adds `root` and all that it depends on to `seen`, stopping at fixed nodes.
+    pub fn reach(&self, root: NodeId, seen: &mut FxHashSet<NodeId>) {
+        if seen.insert(root) && !self[root].fixed {
+            self.operands(root).into_iter().for_each(|operand| self.reach(operand, seen));
+        }
+    }
+
+    /// Whether `root` depends on a node that varies and that `wanted` accepts.
+    pub fn depends(&self, root: NodeId, wanted: impl Fn(NodeId) -> bool) -> bool {
+        if self[root].fixed {
+            return false;
+        }
+        let mut seen = FxHashSet::default();
+        self.reach(root, &mut seen);
+        seen.into_iter().any(wanted)
+    }
+}
+
+fn operands(kind: &Kind) -> Args {
+    match kind {
+        Kind::Affine(poly) => poly.symbols().map(NodeId::of).collect(),
+        Kind::Apply(_, args) => args.clone(),
+        _ => Args::new(),
+    }
+}

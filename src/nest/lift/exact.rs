@@ -1,0 +1,386 @@
+//! From arithmetic that wraps to true integers.
+//!
+//! A polynomial that equals a value modulo 2^width is that value wherever it lies in the type's
+//! range. So each extension and comparison that the nest relies on leaves a *claim* that it does.
+//! Claims are settled after the walk, when all counts are known. A count may rest on claims about
+//! the iterations that it counts: by induction, no iteration is the first to break them.
+
+use super::{Lift, Lifter, MAY_WRAP};
+use crate::analysis::poly::Poly;
+use crate::ir::fold::{is_word, mask};
+use crate::mutants::{legal, waived};
+use crate::nest::form::build::is_signed;
+use crate::nest::form::nodes::{Kind, NodeId, Op};
+use crate::nest::prove::depend::FAR;
+use crate::nest::prove::needs::{Space, Trust};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{Opcode, Type};
+
+/// What surrounds a place in the nest.
+pub enum Around {
+    /// A loop, whose count is filled in when it is known.
+    Loop(NodeId, Option<Poly>),
+    /// The place is skipped if this fixed polynomial is not negative.
+    Unless(Poly),
+    /// This polynomial is not negative at the place.
+    Given(Poly),
+}
+
+pub struct Scope {
+    pub parent: Option<usize>,
+    pub around: Around,
+}
+
+impl Lifter<'_, '_> {
+    pub(super) fn enter(&mut self, around: Around) -> usize {
+        self.scopes.push(Scope { parent: self.scope, around });
+        self.scope = Some(self.scopes.len() - 1);
+        self.scopes.len() - 1
+    }
+
+    pub(super) fn leave(&mut self, to: Option<usize>) {
+        self.scope = to;
+        self.affine.clear();
+    }
+
+    pub(super) fn surroundings(&self, scope: Option<usize>) -> impl Iterator<Item = &Around> {
+        std::iter::successors(scope, |&at| self.scopes[at].parent).map(|at| &self.scopes[at].around)
+    }
+
+    /// Records that `poly` must not be negative here.
+    pub(super) fn claim(&mut self, poly: Poly) {
+        let follows = |around: &Around| match around {
+            Around::Given(given) => {
+                (&poly - given).as_constant().is_some_and(|gap| legal("claim-given", gap >= 0))
+            }
+            _ => false,
+        };
+        let proved = poly.is_exact() && self.nest.nodes.interval(&poly).0 >= 0;
+        if !proved && !self.surroundings(self.scope).any(follows) {
+            self.claims.push((poly, self.scope, self.inst));
+        }
+    }
+
+    pub(super) fn claim_within(&mut self, poly: &Poly, least: i64, most: i64) {
+        if !waived("claim-lower-bound") {
+            self.claim(poly + -least);
+        }
+        if !waived("claim-upper-bound") {
+            self.claim(&-poly + most);
+        }
+    }
+
+    /// Proves each claim or hands it to the guard.
+    pub(super) fn settle_claims(&mut self) -> Lift<()> {
+        let mut claims = std::mem::take(&mut self.claims);
+        // Of the claims that differ in a constant, the least implies the rest.
+        let mut least = rustc_hash::FxHashMap::default();
+        for (poly, scope, _) in &claims {
+            let constant = least.entry((poly.variable_part(), *scope)).or_insert(i64::MAX);
+            *constant = poly.constant_term().min(*constant);
+        }
+        claims.retain(|(poly, scope, _)| {
+            let key = (poly.variable_part(), *scope);
+            least.get(&key) == Some(&poly.constant_term()) && least.remove(&key).is_some()
+        });
+        for (poly, scope, inst) in claims {
+            let mut space = Space::default();
+            for around in self.surroundings(scope) {
+                match around {
+                    Around::Loop(counter, count) => {
+                        space.loops.insert(0, (*counter, count.clone().unwrap_or_default()))
+                    }
+                    Around::Unless(poly) => space.unless.push(poly.clone()),
+                    Around::Given(_) => {}
+                }
+            }
+            if !self.nest.claim(&poly, &space, Trust::Possible) {
+                return Err(MAY_WRAP.at(inst));
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs `attempt`, and keeps its claims only if it succeeds.
+    pub(super) fn try_claims<T>(
+        &mut self,
+        attempt: impl FnOnce(&mut Self) -> Option<T>,
+    ) -> Option<T> {
+        let before = self.claims.len();
+        let result = attempt(self);
+        if result.is_none() && self.claims.len() > before {
+            self.claims.truncate(before);
+            self.affine.clear();
+        }
+        result
+    }
+
+    /// The node as a polynomial, modulo its width, claiming what that takes. The flag says whether
+    /// a `select_spectre_guard` was assumed to pass.
+    pub(super) fn affine(&mut self, id: NodeId) -> Option<(Poly, bool)> {
+        if self.nest.nodes[id].data || !is_word(self.nest.nodes[id].ty) {
+            return None;
+        }
+        if let Some(known) = self.affine.get(&id) {
+            return known.clone();
+        }
+        let result = self
+            .derive_affine(id)
+            .map(|(poly, guarded)| (poly.wrapped(self.nest.nodes[id].ty.bits()), guarded));
+        let result = result.filter(|(poly, _)| poly.is_small());
+        self.affine.insert(id, result.clone());
+        result
+    }
+
+    fn derive_affine(&mut self, id: NodeId) -> Option<(Poly, bool)> {
+        if let Some(poly) = self.nest.nodes.poly(id) {
+            return Some((self.share_bases(&poly)?, false));
+        }
+        let Kind::Apply(Op::Plain(opcode), args) = self.nest.nodes[id].kind.clone() else {
+            return None;
+        };
+        if opcode == Opcode::SelectSpectreGuard {
+            let passes = self.nest.nodes.constant(args[1]).is_none();
+            self.remove_check(args[0], passes).then_some(())?;
+            return Some((self.affine(args[if passes { 1 } else { 2 }])?.0, true));
+        }
+        let (a, guarded) = self.affine(*args.first()?)?;
+        let from = self.nest.nodes[args[0]].ty;
+        let (poly, also) = match opcode {
+            Opcode::Ireduce => (a, false),
+            Opcode::Ineg => (-&a, false),
+            Opcode::Sextend | Opcode::Uextend => {
+                (self.exact(a, from, opcode == Opcode::Sextend), false)
+            }
+            Opcode::Ishl => {
+                let by = self.nest.nodes.constant(args[1])? as u32 % from.bits();
+                (&a * 1i64.wrapping_shl(by), false)
+            }
+            Opcode::Iadd | Opcode::Isub | Opcode::Imul => {
+                let (b, also) = self.affine(args[1])?;
+                let sum = |sign| Some(a.plus_scaled(&b, sign));
+                (
+                    if opcode == Opcode::Imul {
+                        a.times(&b)
+                    } else {
+                        sum(if opcode == Opcode::Iadd { 1 } else { -1 })
+                    }?,
+                    also,
+                )
+            }
+            // An addition, if the bits that it sets are clear.
+            Opcode::Bor => {
+                let low = self.nest.nodes.constant(args[1]).filter(|low| (1..256).contains(low))?;
+                let unit = (low as u64 + 1).next_power_of_two() as i64;
+                let fixed = a.filter(|term, _| {
+                    term.symbols().all(|symbol| !self.nest.nodes.is_counter(symbol))
+                });
+                (&a - &fixed).divided(unit)?;
+                let set = self.nest.nodes.combine(Opcode::Band, &fixed, &Poly::constant(low));
+                if !waived("exact-or-is-add") {
+                    self.claim(-&set);
+                }
+                (&a + low, false)
+            }
+            _ => return None,
+        };
+        Some((poly, guarded || also))
+    }
+
+    /// Writes each fixed `uextend` in terms of the one symbol that its operand's neighbours use.
+    fn share_bases(&mut self, poly: &Poly) -> Option<Poly> {
+        let extended = |lifter: &Self, symbol| match lifter.nest.nodes.plain(NodeId::of(symbol)) {
+            Some((Opcode::Uextend, &[narrow]))
+                if matches!(lifter.nest.nodes[narrow].kind, Kind::Affine(_)) =>
+            {
+                Some(narrow)
+            }
+            _ => None,
+        };
+        if poly.symbols().all(|symbol| extended(self, symbol).is_none()) {
+            return Some(poly.clone());
+        }
+        poly.substituted(|symbol| {
+            let narrow = extended(self, symbol)?;
+            let poly = self.nest.nodes.poly(narrow)?;
+            // Only the addresses of a 32-bit sandbox are sure not to wrap between neighbours.
+            (self.nest.nodes[narrow].ty.bits() == 32
+                && !self.shape.effects.facts.extents.is_empty())
+            .then(|| self.exact(poly, self.nest.nodes[narrow].ty, false))
+        })
+    }
+
+    /// The true value of a number of type `ty` that `poly` gives modulo its width.
+    fn exact(&mut self, poly: Poly, ty: Type, signed: bool) -> Poly {
+        let max = mask(ty.bits()) as i64;
+        let poly = if signed || ty == I64 { poly } else { self.rebase(poly, ty) };
+        match (ty == I64, signed) {
+            (true, true) if poly.as_constant().is_some() => {}
+            (true, _) => self.claim_within(&poly, if signed { -FAR } else { 0 }, FAR),
+            (false, true) => self.claim_within(&poly, !(max >> 1), max >> 1),
+            (false, false) => self.claim_within(&poly, 0, max),
+        }
+        poly
+    }
+
+    /// Makes the fixed part of an unsigned number one symbol, which is exact for its first use
+    /// however the parts of a pointer were signed. Strides stay apart, to show the array's rows.
+    fn rebase(&mut self, poly: Poly, ty: Type) -> Poly {
+        let nodes = &mut self.nest.nodes;
+        let moves = |term: crate::analysis::poly::Monomial| {
+            term.symbols().any(|symbol| nodes.is_counter(symbol))
+        };
+        let moving = poly.filter(|term, _| moves(term));
+        let base = poly.filter(|term, _| {
+            !moves(term) && term.symbols().any(|symbol| !moving.mentions(symbol))
+        });
+        let constant = poly.constant_term();
+        if base.is_zero() {
+            let only_constant = poly.variable_part() == moving;
+            return if only_constant {
+                &moving + (constant & mask(ty.bits()) as i64)
+            } else {
+                poly
+            };
+        }
+        let first = *self.bases.entry((base.clone(), ty)).or_insert(constant);
+        let narrow = nodes.affine(ty, &base + first);
+        let wide = nodes.unary(Opcode::Uextend, I64, narrow);
+        (&(&(&poly - &base) + -first).wrapped(ty.bits())) + &nodes.symbol(wide)
+    }
+
+    /// A polynomial that is not negative exactly when the ordering `cond` holds. With `loosely`,
+    /// one that is enough for it, where an operand is data of a small range.
+    pub(super) fn margin(&mut self, cond: NodeId, loosely: bool) -> Option<Poly> {
+        let Kind::Apply(Op::Icmp(cc), args) = self.nest.nodes[cond].kind.clone() else {
+            return None;
+        };
+        let (low, high, strict) = match cc.unsigned() {
+            IntCC::UnsignedLessThan => (args[0], args[1], true),
+            IntCC::UnsignedLessThanOrEqual => (args[0], args[1], false),
+            IntCC::UnsignedGreaterThan => (args[1], args[0], true),
+            IntCC::UnsignedGreaterThanOrEqual => (args[1], args[0], false),
+            _ => return None,
+        };
+        let mut operand = |id: NodeId, end: fn((i64, i64)) -> i64| {
+            let (ty, range) = (self.nest.nodes[id].ty, self.nest.nodes[id].range);
+            let signed = legal("margin-signedness", is_signed(cc));
+            match self.try_claims(|lifter| lifter.affine(id)) {
+                Some((poly, _)) => Some(self.exact(poly, ty, signed)),
+                None => {
+                    (loosely && range.0 >= 0 && range.1 < 256).then(|| Poly::constant(end(range)))
+                }
+            }
+        };
+        let (low, high) = (operand(low, |range| range.1)?, operand(high, |range| range.0)?);
+        Some(&(&high - &low) + -i64::from(strict && !waived("margin-strict")))
+    }
+
+    /// The difference of the operands of an equality test, modulo their width.
+    pub(super) fn gap(&mut self, cond: NodeId, cc: IntCC) -> Option<(Poly, Type)> {
+        let Kind::Apply(Op::Icmp(found), args) = self.nest.nodes[cond].kind.clone() else {
+            return None;
+        };
+        (found == cc).then_some(())?;
+        let ty = self.nest.nodes[args[0]].ty;
+        Some(((&self.affine(args[0])?.0 - &self.affine(args[1])?.0).wrapped(ty.bits()), ty))
+    }
+
+    /// Claims that `cond` is `truth` here, if the guard can see to that.
+    pub(super) fn assume(&mut self, cond: NodeId, truth: bool) -> bool {
+        let nodes = &mut self.nest.nodes;
+        let cond = nodes.truth(cond);
+        let cond = if truth { cond } else { nodes.not(cond) };
+        self.try_claims(|lifter| lifter.assume_true(cond, 4)).is_some()
+    }
+
+    fn assume_true(&mut self, cond: NodeId, depth: u32) -> Option<()> {
+        if let Some(constant) = self.nest.nodes.constant(cond) {
+            return (constant != 0).then_some(());
+        }
+        if let Some(margin) = self.try_claims(|lifter| lifter.margin(cond, true)) {
+            self.claim(margin);
+            return Some(());
+        }
+        if self.nest.nodes[cond].fixed {
+            let truth = self.nest.nodes.symbol(cond);
+            self.claim(&truth + -1);
+            return Some(());
+        }
+        // A counter that must not meet a bound stays on the side that it comes from.
+        if let Some((gap, ty)) = self.try_claims(|lifter| lifter.gap(cond, IntCC::NotEqual)) {
+            let counters = gap.symbols().filter(|&symbol| self.nest.nodes.is_counter(symbol));
+            let rises = gap.coefficient(counters.max()?).as_constant()? > 0;
+            let distance = if rises { -&gap } else { gap };
+            self.claim_within(&distance, 1, (mask(ty.bits()) >> 1).min(FAR as u64) as i64);
+            return Some(());
+        }
+        let nodes = &mut self.nest.nodes;
+        let parts = match nodes.plain(cond)? {
+            (Opcode::Band, &[a, b]) => [a, b],
+            (Opcode::Bxor, &[inner, one]) if nodes.constant(one) == Some(1) => {
+                match nodes.plain(inner)? {
+                    (Opcode::Bor, &[a, b]) => [a, b].map(|part| nodes.not(part)),
+                    _ => return None,
+                }
+            }
+            _ => return None,
+        };
+        parts.into_iter().try_for_each(|part| {
+            self.nest.nodes.is_boolean(part).then_some(())?;
+            self.assume_true(part, depth.checked_sub(1)?)
+        })
+    }
+
+    /// The first value of `counter` for which `stays` is false.
+    pub(super) fn back_edges(&mut self, stays: NodeId, counter: NodeId) -> Option<Poly> {
+        let symbol = counter.symbol();
+        if let Some((gap, ty)) = self.try_claims(|lifter| lifter.gap(stays, IntCC::NotEqual)) {
+            let step = gap
+                .coefficient(symbol)
+                .as_constant()
+                .filter(|&step| step != 0 && step != i64::MIN)?;
+            let mut distance = (&gap.without(symbol) * -step.signum()).wrapped(ty.bits());
+            let most = mask(ty.bits()).min(FAR as u64) as i64;
+            if let Some(constant) = distance.as_constant().filter(|_| ty != I64) {
+                distance = Poly::constant(constant & most);
+            }
+            self.claim_within(&distance, 0, most);
+            let count = self.divide(&distance, &Poly::constant(step.abs()))?;
+            if !waived("count-lands-on-bound") {
+                self.claim(&(&count * step.abs()) - &distance);
+            }
+            return Some(count);
+        }
+        let margin = self.margin(stays, false)?;
+        let step = -&margin.coefficient(symbol);
+        (self.nest.nodes.is_fixed(&step) && step.as_constant().is_none_or(|step| step > 0))
+            .then_some(())?;
+        if !waived("count-step-positive") {
+            self.claim(&step + -1);
+        }
+        let distance = &margin.without(symbol) + &step;
+        if !waived("count-not-negative") {
+            self.claim(distance.clone());
+        }
+        self.divide(&distance, &step)
+    }
+
+    /// The quotient, rounded down, of a polynomial that is not negative by one that is positive.
+    fn divide(&mut self, dividend: &Poly, divisor: &Poly) -> Option<Poly> {
+        let nodes = &mut self.nest.nodes;
+        let quotient = match divisor.as_constant() {
+            Some(divisor) => nodes.quotient(dividend, divisor),
+            None => {
+                // The guard divides before it has checked the divisor.
+                let divisor = nodes.combine(Opcode::Umax, divisor, &Poly::constant(1));
+                nodes.combine(Opcode::Udiv, dividend, &divisor)
+            }
+        };
+        let affine = quotient
+            .symbols()
+            .all(|symbol| nodes.is_counter(symbol) || nodes[NodeId::of(symbol)].fixed);
+        affine.then_some(quotient)
+    }
+}

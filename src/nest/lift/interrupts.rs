@@ -1,0 +1,214 @@
+//! Fuel checks and polls, which the fast nest does without.
+//!
+//! *Fuel.* The additions stay, so the fuel left is exact, and tidying turns them into one product
+//! per loop. The guard checks that even the costliest path cannot exhaust the fuel. If it might,
+//! the original runs, and stops where it always did.
+//!
+//! *Polls.* The guard polls, and leaves a poll that fires to the original. A nest that may run
+//! longer than the interval runs in strips of its outermost loop, with the guard before each.
+
+use super::shape::Shape;
+use super::{FUEL_SHAPE, Lift, Lifter, POLL_SHAPE, STRIP_TOO_LONG};
+use crate::analysis::poly::Poly;
+use crate::ir::defining_inst;
+use crate::ir::edges::{Edge, successors};
+use crate::ir::effects::Effect;
+use crate::ir::fold::constant;
+use crate::mutants::waived;
+use crate::nest::form::nodes::{NodeId, Op};
+use crate::nest::form::tree::{Loop, Stmt, Var, edit_loops};
+use crate::nest::prove::needs::{Space, Trust};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::{I8, I64};
+use cranelift_codegen::ir::{Block, FuncRef, Inst, InstructionData, Opcode, Value};
+
+/// More fuel than this counts as this much, to keep the guard's arithmetic small.
+const PLENTY: i64 = 1 << 55;
+
+/// A branch whose first arm is the slow path of a fuel check or a poll.
+pub enum Interrupt {
+    Fuel(Value),
+    Poll { cc: IntCC, load: Inst, deadline: Value },
+}
+
+impl Shape<'_> {
+    fn calls(self, block: Block, callees: &[FuncRef]) -> bool {
+        self.func.layout.block_insts(block).any(|inst| {
+            matches!(self.func.dfg.insts[inst], InstructionData::Call { func_ref, .. } if callees.contains(&func_ref))
+        })
+    }
+
+    /// The interrupt that the `brif` ending `block` tests for.
+    pub fn interrupt(self, block: Block) -> Option<Interrupt> {
+        let (func, facts) = (self.func, self.effects.facts);
+        if facts.fuel_checks.is_empty() && facts.polls.is_empty()
+            || self.opcode(block) != Opcode::Brif
+        {
+            return None;
+        }
+        let InstructionData::IntCompare { cond: cc, args, .. } =
+            func.dfg.insts[defining_inst(func, self.condition(block))?]
+        else {
+            return None;
+        };
+        let slow = Edge { from: block, arm: 0 }.target(func);
+        if cc == IntCC::SignedGreaterThanOrEqual
+            && constant(func, args[1]) == Some(0)
+            && self.calls(slow, &facts.fuel_checks)
+        {
+            return Some(Interrupt::Fuel(args[0]));
+        }
+        let load = defining_inst(func, args[0])?;
+        let shared = func.dfg.insts[load].opcode() == Opcode::Load
+            && matches!(self.effects.of(func, load), Effect::Opaque);
+        let near = successors(func, slow).map(|edge| edge.1).chain([slow]);
+        let handled = near.into_iter().any(|block| self.calls(block, &facts.polls));
+        (shared && handled && func.layout.inst_block(load) == Some(block))
+            .then_some(Interrupt::Poll { cc, load, deadline: args[1] })
+    }
+}
+
+impl Lifter<'_, '_> {
+    /// Notes an interrupt whose slow path the walk is about to skip.
+    pub(super) fn skip(&mut self, interrupt: Interrupt) -> Lift<()> {
+        match interrupt {
+            Interrupt::Fuel(fuel) => {
+                let fuel = self.value(fuel)?;
+                self.fuel_checks.push(fuel);
+            }
+            Interrupt::Poll { cc, load, deadline } if self.polls == 0 => {
+                let (deadline, param) = self
+                    .value(deadline)
+                    .ok()
+                    .and_then(|node| self.at_entry(node))
+                    .ok_or(POLL_SHAPE.at(load))?;
+                let now = self.volatile_load(load).ok_or(POLL_SHAPE.at(load))?;
+                let fires = self.nest.nodes.raw(Op::Icmp(cc), I8, &[now, deadline]);
+                let fires = self.nest.nodes.symbol(fires);
+                if !waived("poll-in-guard") {
+                    self.nest.needs.push([-&fires].into_iter().collect());
+                }
+                (self.polls, self.deadline) = (1, param);
+            }
+            Interrupt::Poll { .. } => self.polls += 1,
+        }
+        Ok(())
+    }
+
+    /// What a parameter holds when the nest is entered, and which of the root's it comes from.
+    fn at_entry(&self, mut node: NodeId) -> Option<(NodeId, Option<usize>)> {
+        let mut param = None;
+        while !self.nest.nodes[node].fixed {
+            (node, param) = self.initial.get(&node).map(|&(start, index)| (start, Some(index)))?;
+        }
+        Some((node, param))
+    }
+
+    /// The greatest total of `cost` over one run of `body`, as a fixed polynomial.
+    fn worst(
+        &mut self,
+        body: &[Stmt],
+        space: &mut Space,
+        cost: &impl Fn(&mut Self, &Stmt) -> Option<i64>,
+    ) -> Option<Poly> {
+        let mut total = Poly::default();
+        for stmt in body {
+            total = &total + cost(self, stmt)?;
+            if let Stmt::Loop(inner) = stmt {
+                let most = self.nest.greatest(&inner.count, space, Trust::Likely)?;
+                let most = self.nest.nodes.combine(Opcode::Smax, &most, &Poly::default());
+                total = &total + &self.worst_iteration(inner, space, cost)?.times(&most)?;
+            } else {
+                for arm in stmt.bodies() {
+                    total = &total + &self.worst(arm, space, cost)?;
+                }
+            }
+        }
+        Some(total)
+    }
+
+    fn worst_iteration(
+        &mut self,
+        of: &Loop,
+        space: &mut Space,
+        cost: &impl Fn(&mut Self, &Stmt) -> Option<i64>,
+    ) -> Option<Poly> {
+        space.loops.push((of.counter, of.count.clone()));
+        let total = self.worst(&of.body, space, cost);
+        space.loops.pop();
+        total
+    }
+
+    /// The variable that `node` was read from, and the most that has been added since.
+    fn charged(&mut self, node: NodeId) -> Option<(Var, i64)> {
+        let (data, added) = self.nest.nodes.split(node);
+        let (least, most) = self.nest.nodes.interval(&added);
+        // Subtracting could wrap a full tank round to empty.
+        (least >= 0 && most < 1 << 32).then_some((*self.reads.get(&data?)?, most as i64))
+    }
+
+    /// Guards that no fuel check in `body`, which starts with the root loop, can fire.
+    pub(super) fn guard_fuel(&mut self, before: &[Stmt], body: &[Stmt]) -> Lift<()> {
+        let checks = std::mem::take(&mut self.fuel_checks);
+        let Some(&first) = checks.first() else { return Ok(()) };
+        self.fuel_checks_removed = checks.len();
+        let need = (|| {
+            let fuel = self.charged(first).filter(|_| self.nest.nodes[first].ty == I64)?.0;
+            let of_fuel = |lifter: &mut Self, node| {
+                lifter.charged(node).filter(|charge| charge.0 == fuel).map(|charge| charge.1)
+            };
+            let ahead =
+                checks.iter().try_fold(0, |most, &check| Some(of_fuel(self, check)?.max(most)))?;
+            let total = self.worst(body, &mut Space::default(), &|lifter, stmt| match *stmt {
+                Stmt::Set(var, value) if var == fuel => of_fuel(lifter, value),
+                _ => Some(0),
+            })?;
+            let start = before.iter().find_map(|stmt| match *stmt {
+                Stmt::Set(var, start) if var == fuel => Some(start),
+                _ => None,
+            })?;
+            let start = self.nest.nodes.symbol(start);
+            let start = self.nest.nodes.combine(Opcode::Smax, &start, &Poly::constant(-PLENTY));
+            Some(&-&(&start + &total) + (-1 - ahead))
+        })();
+        let guarded = need.is_some_and(|need| {
+            waived("fuel-is-enough") || self.nest.claim(&need, &Space::default(), Trust::Possible)
+        });
+        if guarded { Ok(()) } else { Err(FUEL_SHAPE.note()) }
+    }
+
+    /// How many iterations of the root may run between two polls, or `None` if all of them may.
+    pub(super) fn strip(&mut self, root: &Loop) -> Lift<Option<Poly>> {
+        let interval = i64::from(self.nest.options.poll_interval.max(1));
+        let too_long = STRIP_TOO_LONG.with(interval as u64, 0);
+        let work = self.work(root, &mut Space::default()).ok_or(too_long)?;
+        let all = work.times(&root.count).map(|all| self.nest.nodes.interval(&all).1);
+        if all.is_some_and(|all| all <= interval.into()) {
+            return Ok(None);
+        }
+        if !self.nest.claim(&(&-&work + interval), &Space::default(), Trust::Possible) {
+            return Err(too_long);
+        }
+        let nodes = &mut self.nest.nodes;
+        let work = nodes.combine(Opcode::Smax, &work, &Poly::constant(1));
+        let most = nodes.combine(Opcode::Udiv, &Poly::constant(interval), &work);
+        Ok(Some(nodes.combine(Opcode::Umin, &root.count, &most)))
+    }
+
+    /// The most innermost iterations in one iteration of a loop.
+    fn work(&mut self, of: &Loop, space: &mut Space) -> Option<Poly> {
+        if of.is_innermost() {
+            return Some(Poly::constant(1));
+        }
+        // An innermost loop is charged through a stand-in statement in its body.
+        let mut marked = of.with_body(of.body.clone());
+        edit_loops(&mut marked.body, &mut |inner, out| {
+            out.push(Stmt::Loop(if inner.is_innermost() {
+                inner.with_body(vec![Stmt::Break])
+            } else {
+                inner
+            }));
+        });
+        self.worst_iteration(&marked, space, &|_, stmt| Some(matches!(stmt, Stmt::Break).into()))
+    }
+}

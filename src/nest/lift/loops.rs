@@ -1,0 +1,318 @@
+//! One loop: its counters, its count, and the values it leaves behind.
+//!
+//! A loop whose test is not at the bottom becomes its whole iterations followed by the part up to
+//! the test once more, so every lifted loop runs its whole body a known number of times.
+
+use super::exact::Around;
+use super::{Frame, INNER_EXIT, Lift, Lifter, NEEDS_STRIPS, UNCOUNTED};
+use crate::analysis::flow::LoopId;
+use crate::analysis::poly::Poly;
+use crate::ir::edges::Edge;
+use crate::ir::fold::is_word;
+use crate::ir::terminator;
+use crate::mutants::{legal, waived};
+use crate::nest::form::nodes::{Args, MAX_COUNT, NodeId};
+use crate::nest::form::rewrite::Rewrite;
+use crate::nest::form::tree::{Leave, Loop, Stmt, Var};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I8;
+use cranelift_codegen::ir::{Block, Value};
+use smallvec::SmallVec;
+
+/// A search with no bound runs this far in the fast loop, and goes on in the original. A 32-bit
+/// index times a small stride does not wrap before then.
+const UNBOUNDED_COUNT: i64 = 1 << 27;
+/// The iterations expected of a loop whose count is unknown.
+pub const USUAL_TRIPS: f32 = 100.0;
+
+/// How a parameter of the header is represented.
+#[derive(Clone, Copy)]
+enum Param {
+    /// As this function of the counter.
+    Counted(NodeId),
+    Carried(Var),
+}
+
+impl Lifter<'_, '_> {
+    /// Lifts a loop entered with `starts`. Returns where it ends up, with what arguments.
+    pub(super) fn lift_loop(
+        &mut self,
+        id: LoopId,
+        mut starts: Args,
+        out: &mut Vec<Stmt>,
+    ) -> Lift<(Block, Args)> {
+        let (func, header) = (self.shape.func, self.shape.flow.loops[id].header);
+        let is_root = id == self.root;
+        let test = self.shape.counted_exit(id);
+        let uncounted = UNCOUNTED.at(terminator(func, self.shape.flow.back_edge(id).from));
+        if test.is_none() && !is_root {
+            return Err(uncounted);
+        }
+        if is_root && self.strips {
+            self.restart_anywhere(id, &mut starts);
+        }
+        let counter = self.nest.nodes.counter();
+        let counted = self.counters(id, counter, &starts);
+        let mut params = SmallVec::<[Param; 8]>::new();
+        let mut taken = SmallVec::<[Var; 8]>::new();
+        for (param, &start) in func.dfg.block_params(header).iter().zip(&starts) {
+            params.push(match counted.iter().find(|entry| entry.0 == *param) {
+                Some(entry) => Param::Counted(entry.1),
+                None => {
+                    let var = self.var_for(&[start], &mut taken);
+                    self.nest.names.entry(var).or_insert(*param);
+                    out.push(Stmt::Set(var, start));
+                    Param::Carried(var)
+                }
+            });
+        }
+
+        let outside = self.scope;
+        let at_bottom = test.is_some_and(|test| self.shape.goes_straight_back(id, test.sibling()));
+        let early = test.and_then(|test| {
+            Some((test, self.ahead(id, self.shape.condition(test.from), &counted)?))
+        });
+        let mut count = match early {
+            Some((test, cond)) => {
+                Some(self.count(test, cond, counter, at_bottom).ok_or(uncounted)?)
+            }
+            None => test.is_none().then(|| Poly::constant(UNBOUNDED_COUNT)),
+        };
+        self.sure &=
+            at_bottom || count.as_ref().is_none_or(|count| self.nest.nodes.is_fixed(count));
+        let scope = self.enter(Around::Loop(counter, count.clone()));
+        let mut body = Vec::new();
+        let current = self.read(&params, &mut Rewrite::default(), &mut body);
+        self.initial.extend(
+            current
+                .iter()
+                .zip(&starts)
+                .enumerate()
+                .map(|(index, (&now, &start))| (now, (start, index))),
+        );
+        self.frames.push(Frame { id, test, last_part: false, tested: None, weight: 0.0 });
+        let nexts = self.walk(header, current, header, &mut body);
+        let frame = self.frames.pop().expect("it was pushed above");
+        let nexts = nexts?;
+        self.leave(outside);
+        if let (None, Some(test), Some((cond, _))) = (&count, test, &frame.tested) {
+            count = self.count(test, *cond, counter, at_bottom);
+        }
+        let count = count.ok_or(uncounted)?;
+        self.scopes[scope].around = Around::Loop(counter, Some(count.clone()));
+        for (param, &next) in params.iter().zip(&nexts) {
+            if let Param::Carried(var) = *param {
+                body.push(Stmt::Set(var, next));
+            }
+        }
+
+        let nonempty = at_bottom || self.nest.nodes.is_fixed(&count);
+        let trips = self.expected(&count);
+        let mut lifted = Loop {
+            counter,
+            count: count.clone(),
+            nonempty,
+            body,
+            header,
+            weight: frame.weight,
+            trips,
+        };
+        let strip = if is_root && self.polls > 0 { self.strip(&lifted)? } else { None };
+        if strip.is_some() && !self.strips {
+            return Err(NEEDS_STRIPS.note());
+        }
+        lifted.count = strip.clone().unwrap_or(count.clone());
+        let mut after = Vec::new();
+        let mut at_end = Rewrite::counter(&mut self.nest.nodes, counter, lifted.count.clone());
+        let finals = self.read(&params, &mut at_end, &mut after);
+        if let Some(strip) = &strip {
+            let more = self.nest.nodes.compare(IntCC::SignedLessThan, strip, &count);
+            after.push(Stmt::Exit(more, Leave::Again, finals.iter().copied().collect()));
+        }
+        let leaving = match (test, frame.tested) {
+            (Some(test), Some((_, args))) if at_bottom => {
+                let carried = params
+                    .iter()
+                    .zip(nexts.iter().zip(&finals))
+                    .filter(|(param, _)| matches!(param, Param::Carried(_)));
+                let carried: SmallVec<[(NodeId, NodeId); 8]> =
+                    carried.map(|(_, (&next, &last))| (next, last)).collect();
+                let args =
+                    args.iter().map(|&arg| self.last_value(arg, &mut lifted, &carried, &mut after));
+                Some((test.target(func), args.collect()))
+            }
+            _ => None,
+        };
+        out.push(Stmt::Loop(lifted));
+        out.append(&mut after);
+        match (leaving, test) {
+            (Some(leaving), _) => Ok(leaving),
+            (None, None) => Ok((header, finals)),
+            (None, Some(test)) => {
+                self.frames.push(Frame {
+                    id,
+                    test: Some(test),
+                    last_part: true,
+                    tested: None,
+                    weight: 0.0,
+                });
+                let args = self.walk(header, finals, header, out);
+                self.frames.pop();
+                Ok((test.target(func), args?))
+            }
+        }
+        .and_then(|(target, args)| {
+            let lands = is_root
+                || self
+                    .frames
+                    .last()
+                    .is_some_and(|parent| self.shape.flow.contains(parent.id, target));
+            if lands { Ok((target, args)) } else { Err(INNER_EXIT.note()) }
+        })
+    }
+
+    /// Starts the root from unknown values, since each strip after the first resumes it.
+    fn restart_anywhere(&mut self, id: LoopId, starts: &mut Args) {
+        let dfg = &self.shape.func.dfg;
+        for (&param, start) in dfg.block_params(self.shape.flow.loops[id].header).iter().zip(starts)
+        {
+            let (ty, nodes) = (dfg.value_type(param), &mut self.nest.nodes);
+            let resumed = nodes.value(param, ty, None);
+            if is_word(ty) {
+                self.nest.sampler.outer_counters.insert(resumed, (*start, nodes.zero(ty), 0));
+            }
+            *start = resumed;
+        }
+    }
+
+    /// The parameters that are polynomials in `counter`.
+    fn counters(
+        &mut self,
+        id: LoopId,
+        counter: NodeId,
+        starts: &[NodeId],
+    ) -> SmallVec<[(Value, NodeId); 4]> {
+        let (func, flow) = (self.shape.func, self.shape.flow);
+        let mut counted = SmallVec::<[(Value, NodeId); 4]>::new();
+        let params = func.dfg.block_params(flow.loops[id].header);
+        for trailing in [false, true] {
+            for (index, &param) in params.iter().enumerate() {
+                let ty = func.dfg.value_type(param);
+                if !is_word(ty) || counted.iter().any(|entry| entry.0 == param) {
+                    continue;
+                }
+                let Some(start) = self.nest.nodes.poly(starts[index]) else { continue };
+                let poly = (|| {
+                    if trailing {
+                        // It takes another counter's value one iteration late, and starts to match.
+                        let next =
+                            self.ahead(id, flow.back_edge(id).value(func, index)?, &counted)?;
+                        let now = self
+                            .nest
+                            .nodes
+                            .poly(next)?
+                            .at(counter.symbol(), &(&counter.poly() + -1))?
+                            .wrapped(ty.bits());
+                        return legal(
+                            "lift-trailing-counter",
+                            now.without(counter.symbol()) == start,
+                        )
+                        .then_some(now);
+                    }
+                    let step = self.shape.steps(id, index)?.into_iter().try_fold(
+                        Poly::default(),
+                        |sum, (step, sign)| {
+                            let step = self.ahead(id, step, &[])?;
+                            Some(sum.plus_scaled(&self.nest.nodes.poly(step)?, sign))
+                        },
+                    )?;
+                    Some(&start + &step.times(&counter.poly())?)
+                })();
+                counted.extend(
+                    poly.filter(Poly::is_small)
+                        .map(|poly| (param, self.nest.nodes.affine(ty, poly))),
+                );
+            }
+        }
+        counted
+    }
+
+    /// The parameters' values at this point, with the counter substituted by `at`.
+    fn read(&mut self, params: &[Param], at: &mut Rewrite, out: &mut Vec<Stmt>) -> Args {
+        let values = params.iter().map(|param| match *param {
+            Param::Counted(node) => at.node(&mut self.nest.nodes, node),
+            Param::Carried(var) => self.get(var, out),
+        });
+        values.collect()
+    }
+
+    /// The number of whole iterations, from the condition of the branch that `test` leaves by.
+    fn count(
+        &mut self,
+        test: Edge,
+        cond: NodeId,
+        counter: NodeId,
+        at_bottom: bool,
+    ) -> Option<Poly> {
+        let nodes = &mut self.nest.nodes;
+        let truth = nodes.truth(cond);
+        let stays = if test.arm == 1 { truth } else { nodes.not(truth) };
+        let outside = self.scope;
+        self.inst = terminator(self.shape.func, test.from);
+        let scope = self.enter(Around::Loop(counter, None));
+        let back_edges = self.back_edges(stays, counter);
+        self.leave(outside);
+        let back_edges = back_edges?;
+        // The test runs once more than the back edge.
+        let tests = &back_edges + i64::from(!waived("count-last-test"));
+        self.scopes[scope].around = Around::Loop(counter, Some(tests));
+        let count = &back_edges + i64::from(at_bottom);
+        let least = at_bottom || self.nest.nodes.is_fixed(&count);
+        self.claim_within(&count, least.into(), MAX_COUNT);
+        Some(count)
+    }
+
+    fn expected(&self, count: &Poly) -> f32 {
+        let most = self.nest.nodes.interval(count).1 as f32;
+        count.as_constant().map_or(USUAL_TRIPS.min(most), |count| count as f32)
+    }
+
+    /// What `value` was in the last iteration. `carried` pairs each variable's next value with the
+    /// read of it after the loop.
+    fn last_value(
+        &mut self,
+        value: NodeId,
+        of: &mut Loop,
+        carried: &[(NodeId, NodeId)],
+        after: &mut Vec<Stmt>,
+    ) -> NodeId {
+        let nodes = &mut self.nest.nodes;
+        let (ty, (data, added)) = (nodes[value].ty, nodes.split(value));
+        let mut at_last = Rewrite::counter(nodes, of.counter, &of.count + -1);
+        for &(next, last) in carried {
+            let (next_data, next_added) = nodes.split(next);
+            if next == value {
+                return last;
+            } else if data.is_some() && data == next_data {
+                let rest = at_last.poly(nodes, &(&added - &next_added));
+                return nodes.join(ty, Some(last), rest);
+            } else if nodes[next].data {
+                at_last.nodes.insert(next, last);
+            }
+        }
+        let rebuilt = at_last.node(nodes, value);
+        let mut inside = rustc_hash::FxHashSet::default();
+        inside.extend(of.body.iter().filter_map(Stmt::def));
+        if !nodes.depends(rebuilt, |node| inside.contains(&node)) {
+            return rebuilt;
+        }
+        let var = self.nest.vars.push(ty);
+        of.body.push(Stmt::Set(var, value));
+        self.get(var, after)
+    }
+
+    /// The statement that ends the nest.
+    pub(super) fn finish(&mut self, target: Block, args: &[NodeId]) -> Stmt {
+        Stmt::Exit(self.nest.nodes.int(I8, 1), Leave::To(target), args.into())
+    }
+}

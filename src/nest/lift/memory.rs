@@ -1,0 +1,305 @@
+//! Loads and stores: their addresses, the extents they fall in, and the loads the guard performs.
+//!
+//! A length or a base pointer that is read in every iteration becomes a symbol, read once by the
+//! guard, which then checks that no store of the nest can change it. The guard may read it only if
+//! that cannot fault: it is inside an extent, or the original is sure to read it once everything
+//! that the guard has checked so far holds.
+
+use super::exact::Around;
+use super::{BYTE_ORDER, Lift, Lifter, UNSUPPORTED};
+use crate::analysis::poly::Poly;
+use crate::facts::{Extent, Root, Source};
+use crate::ir::defining_inst;
+use crate::ir::effects::{self, Effect};
+use crate::ir::fold::is_word;
+use crate::mutants::{legal, waived};
+use crate::nest::form::nodes::{Hoisted, NodeId, Op, Timing};
+use crate::nest::form::tree::{Access, Confine, Stmt};
+use crate::nest::prove::depend::{FAR, Site, never_alias};
+use crate::nest::prove::needs::Space;
+use crate::pass::Pass;
+use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::{Inst, InstructionData, MemFlagsData, Opcode, Type, Value};
+use rustc_hash::FxHashSet;
+
+/// With less reserved around a sandbox, an address that runs past its end counts as leaving it.
+const MIN_GUARD_BYTES: u64 = 1 << 16;
+
+impl Lifter<'_, '_> {
+    pub(super) fn load(
+        &mut self,
+        inst: Inst,
+        access: effects::Access,
+        out: &mut Vec<Stmt>,
+    ) -> Lift<NodeId> {
+        let dfg = &self.shape.func.dfg;
+        let (opcode, ty) = (dfg.insts[inst].opcode(), dfg.value_type(dfg.first_result(inst)));
+        let extension = match opcode {
+            Opcode::Load => None,
+            Opcode::Uload8 | Opcode::Uload16 | Opcode::Uload32 => Some(Opcode::Uextend),
+            Opcode::Sload8 | Opcode::Sload16 | Opcode::Sload32 => Some(Opcode::Sextend),
+            _ => return Err(UNSUPPORTED.at(inst)),
+        };
+        let stored = if extension.is_some() { narrow_type(access.bytes) } else { ty };
+        let access = self.access(inst, access, stored)?;
+        let value = self.hoist(&access).unwrap_or_else(|| {
+            let def = self.nest.nodes.def(stored);
+            self.sure &= !access.may_fault();
+            out.push(Stmt::Load(def, access));
+            def
+        });
+        Ok(extension.map_or(value, |opcode| self.nest.nodes.unary(opcode, ty, value)))
+    }
+
+    pub(super) fn store(
+        &mut self,
+        inst: Inst,
+        access: effects::Access,
+        out: &mut Vec<Stmt>,
+    ) -> Lift<()> {
+        let mut value = self.value(self.shape.func.dfg.inst_args(inst)[0])?;
+        if self.shape.func.dfg.insts[inst].opcode() != Opcode::Store {
+            value = self.nest.nodes.resize(value, narrow_type(access.bytes));
+        }
+        let access = self.access(inst, access, self.nest.nodes[value].ty)?;
+        self.sure &= !access.may_fault();
+        self.stored_uncounted |= self.count_unknown();
+        out.push(Stmt::Store(value, access));
+        Ok(())
+    }
+
+    /// A `readonly` load that is safe wherever its address exists.
+    pub(super) fn pure_load(&mut self, inst: Inst, address: NodeId) -> Lift<NodeId> {
+        let dfg = &self.shape.func.dfg;
+        let InstructionData::Load { offset, flags, .. } = dfg.insts[inst] else {
+            return Err(UNSUPPORTED.at(inst));
+        };
+        let ty = dfg.value_type(dfg.first_result(inst));
+        // Such a load must not see an address that the original would not have computed.
+        let known = self.nest.nodes[address].fixed && self.nest.nodes[address].stage == 0;
+        let poly = self.nest.nodes.poly(address).filter(|_| known).ok_or(UNSUPPORTED.at(inst))?;
+        self.declare_extents();
+        Ok(self.hoisted(
+            &(&poly + i64::from(offset)),
+            ty,
+            dfg.mem_flags[flags],
+            Timing::Anytime,
+            false,
+        ))
+    }
+
+    fn hoisted(
+        &mut self,
+        address: &Poly,
+        ty: Type,
+        flags: MemFlagsData,
+        timing: Timing,
+        confined: bool,
+    ) -> NodeId {
+        let address = self.nest.nodes.affine(I64, address.clone());
+        let load = Hoisted { address, flags, timing, confined };
+        *self.loaded.entry((address, ty)).or_insert_with(|| self.nest.nodes.hoist(load, ty))
+    }
+
+    fn source(&mut self, source: &Source) -> Option<Poly> {
+        let func = self.shape.func;
+        let mut node = match source.root {
+            Root::Constant(value) => self.nest.nodes.int(I64, value as i64),
+            Root::Param(index) => {
+                self.import(*func.dfg.block_params(func.layout.entry_block()?).get(index)?, 0)
+            }
+        };
+        (self.nest.nodes[node].ty == I64).then_some(())?;
+        for &(offset, region) in &source.loads {
+            let address = &self.nest.nodes.symbol(node) + i64::from(offset);
+            let flags = MemFlagsData::new().with_notrap().with_alias_region(region);
+            node = self.hoisted(&address, I64, flags, Timing::Anytime, false);
+        }
+        Some(self.nest.nodes.symbol(node))
+    }
+
+    /// Makes symbols of the extents' bases and lengths, so that the nest's own loads find them.
+    fn declare_extents(&mut self) {
+        if self.extents.is_none() {
+            let extents = self.shape.effects.facts.extents.iter();
+            let known = extents
+                .map(|(_, extent)| self.source(&extent.base).zip(self.source(&extent.length)));
+            self.extents = Some(known.collect());
+        }
+    }
+
+    fn access(&mut self, inst: Inst, plain: effects::Access, ty: Type) -> Lift<Access> {
+        let flags = plain.flags;
+        if flags.explicit_endianness().is_some_and(|order| order != self.nest.target.endianness) {
+            return Err(BYTE_ORDER.at(inst));
+        }
+        let address = self.value(plain.address)?;
+        if self.nest.nodes[address].ty != I64 {
+            return Err(UNSUPPORTED.at(inst));
+        }
+        self.declare_extents();
+        let affine = self.try_claims(|lifter| lifter.affine(address));
+        let (base, offset) = match &affine {
+            Some((poly, _)) => (None, poly.clone()),
+            None => self.nest.nodes.split(address),
+        };
+        let offset = (&offset + i64::from(plain.offset)).wrapped(64);
+        let slot = self.aliases.private_slot(plain.address);
+        let mut access = Access {
+            base,
+            offset,
+            ty,
+            flags,
+            inst,
+            confine: Confine::No,
+            in_extent: false,
+            slot,
+            site: 0,
+            mixed: false,
+        };
+        if let Some((_, guarded)) = affine {
+            let moving = access
+                .offset
+                .filter(|term, _| term.symbols().any(|symbol| self.nest.nodes.is_counter(symbol)));
+            self.claim_within(&moving, -FAR / 2, FAR / 2);
+            self.place_in_extent(&mut access, guarded);
+        }
+        Ok(access)
+    }
+
+    /// Claims that the access is inside its region's extent, and decides how to confine it.
+    fn place_in_extent(&mut self, access: &mut Access, guarded: bool) {
+        let facts = self.shape.effects.facts;
+        let known = facts.extents.iter().zip(self.extents.iter().flatten());
+        let ours = known
+            .filter(|(extent, _)| extent.0 == access.flags.alias_region() && access.slot.is_none());
+        let ours: Vec<(&Extent, &(Poly, Poly))> =
+            ours.filter_map(|(extent, span)| Some((&extent.1, span.as_ref()?))).collect();
+        let based = ours
+            .iter()
+            .find(|(_, span)| span.0.as_symbol().is_some_and(|base| access.offset.mentions(base)));
+        let only = ours.first().filter(|_| ours.len() == 1 && access.may_fault());
+        if !facts.drop_spectre_guards && (guarded || ours.iter().any(|(extent, _)| extent.sandbox))
+        {
+            access.confine = match based {
+                Some((extent, span)) if extent.sandbox && extent.guard_bytes >= MIN_GUARD_BYTES => {
+                    let base = NodeId::of(span.0.as_symbol().expect("it was found by its symbol"));
+                    Confine::ToBase { base, guard_bytes: extent.guard_bytes }
+                }
+                _ => Confine::ToNull,
+            };
+        }
+        let Some((base, length)) = based.or(only).map(|extent| extent.1.clone()) else { return };
+        let index = &access.offset - &base;
+        // With this one claim, an index that is below the length needs no check that it fits 32 bits.
+        if length.as_constant().is_none() && self.bases.keys().any(|base| base.1 == I32) {
+            self.claim(&-&length + (1 << 32));
+        }
+        if !waived("extent-start") {
+            self.claim(index.clone());
+        }
+        if !waived("extent-end") {
+            self.claim(&(&length - &index) + -access.bytes());
+        }
+        access.in_extent = true;
+    }
+
+    /// The symbol for a load that the guard can perform instead.
+    fn hoist(&mut self, access: &Access) -> Option<NodeId> {
+        let nodes = &mut self.nest.nodes;
+        (access.base.is_none() && is_word(access.ty) && nodes.is_fixed(&access.offset))
+            .then_some(())?;
+        let address = nodes.affine(I64, access.offset.clone());
+        let follows_load = nodes[address].stage > 0;
+        if let Some(&known) = self.loaded.get(&(address, access.ty)) {
+            return Some(known);
+        }
+        let wanted = self.nest.options.is_enabled(Pass::GuardMemory)
+            && !self.pinned_loads.contains(&access.inst);
+        (wanted && self.steers(access.inst)).then_some(())?;
+        let unconditional =
+            self.surroundings(self.scope).all(|around| matches!(around, Around::Loop(..)));
+        let reached =
+            legal("hoist-sure-to-run", self.sure) && !(follows_load && self.stored_uncounted);
+        let safe = access.in_extent && unconditional || access.flags.notrap() && reached;
+        legal("hoist-cannot-fault", safe).then_some(())?;
+        self.watched.push(access.clone());
+        Some(self.hoisted(
+            &access.offset,
+            access.ty,
+            access.flags,
+            Timing::Staged,
+            access.confine != Confine::No,
+        ))
+    }
+
+    /// Whether an address or a branch of the nest depends on the load.
+    fn steers(&mut self, load: Inst) -> bool {
+        let (shape, root) = (self.shape, self.root);
+        let steering = self.steering.get_or_insert_with(|| {
+            let dfg = &shape.func.dfg;
+            let mut pending = Vec::<Value>::new();
+            for inst in shape.flow.insts(shape.func, root) {
+                match shape.effects.of(shape.func, inst) {
+                    Effect::Load(access) | Effect::Store(access) => pending.push(access.address),
+                    Effect::Branch | Effect::Check => pending.extend(dfg.inst_args(inst)),
+                    _ => {}
+                }
+            }
+            let mut steering = FxHashSet::default();
+            while let Some(value) = pending.pop() {
+                let inst = defining_inst(shape.func, value)
+                    .filter(|_| shape.flow.defines(shape.func, root, value));
+                if let Some(inst) = inst.filter(|&inst| steering.insert(inst)) {
+                    pending.extend(dfg.inst_args(inst));
+                }
+            }
+            steering
+        });
+        steering.contains(&load)
+    }
+
+    /// Guards the hoisted loads against the nest's stores, and returns those that a store may hit.
+    pub(super) fn clobbered_loads(&mut self) -> Vec<Inst> {
+        let stores: Vec<Site> =
+            self.nest.sites.all.iter().filter(|site| site.writes).cloned().collect();
+        let mut clobbered = Vec::new();
+        for access in std::mem::take(&mut self.watched) {
+            self.nest.sampler.note_pointers(&self.nest.nodes, &access.offset, &[]);
+            let load = Site { access, writes: false, space: Space::default() };
+            let spared = stores.iter().all(|store| {
+                never_alias(&load.access, &store.access)
+                    || store.access.base.is_none() && self.nest.sites_independent(&load, store, &[])
+            });
+            if !legal("hoist-not-stored", spared) {
+                clobbered.push(load.access.inst);
+            }
+        }
+        clobbered
+    }
+
+    /// The load of a poll, performed afresh each time the guard runs.
+    pub(super) fn volatile_load(&mut self, inst: Inst) -> Option<NodeId> {
+        let dfg = &self.shape.func.dfg;
+        let InstructionData::Load { opcode: Opcode::Load, arg, offset, flags } = dfg.insts[inst]
+        else {
+            return None;
+        };
+        let (flags, ty) = (dfg.mem_flags[flags], dfg.value_type(dfg.first_result(inst)));
+        let address = self.value(arg).ok()?;
+        let nodes = &mut self.nest.nodes;
+        (flags.notrap()
+            && flags.aligned()
+            && is_word(ty)
+            && nodes[address].fixed
+            && nodes[address].stage == 0)
+            .then_some(())?;
+        let offset = nodes.int(I64, offset.into());
+        let address = nodes.apply(Op::Plain(Opcode::Iadd), I64, &[address, offset]);
+        Some(nodes.hoist(Hoisted { address, flags, timing: Timing::Volatile, confined: false }, ty))
+    }
+}
+
+fn narrow_type(bytes: u32) -> Type {
+    Type::int_with_byte_size(bytes as u16).expect("a narrow access has the size of an integer")
+}

@@ -1,0 +1,493 @@
+//! Lifts a nest of canonical loops into the structured form.
+//!
+//! The lifter walks the blocks in the order they run and evaluates each instruction to a node or a
+//! statement. It changes nothing. What it assumes on the way, that checks pass, that indices do
+//! not wrap, that enough fuel is left, becomes clauses for the guard, so the lifted nest equals the
+//! original whenever the guard passes.
+
+mod exact;
+mod interrupts;
+mod loops;
+mod memory;
+pub mod shape;
+mod values;
+
+use super::Nest;
+use super::form::nodes::{Args, NodeId};
+use super::form::tree::{Access, Leave, Stmt, Var};
+use crate::analysis::alias::Aliases;
+use crate::analysis::flow::LoopId;
+use crate::analysis::poly::Poly;
+use crate::ir::edges::Edge;
+use crate::ir::effects::{self, Effect};
+use crate::ir::terminator;
+use crate::pass::Pass;
+use crate::report::{Note, reasons};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Type, Value};
+use exact::{Around, Scope};
+use interrupts::Interrupt;
+use rustc_hash::{FxHashMap, FxHashSet};
+use shape::Shape;
+use smallvec::SmallVec;
+
+reasons! {
+    pub UNCOUNTED "not-counted" "the number of iterations is not known when the loop starts";
+    pub CALL "has-call" "the loop makes a call, or an atomic or shared access",
+        hint "inline the callee; for a fuel check or a poll, state `fuel-check` or `poll`";
+    UNSUPPORTED "unsupported-instruction" "the nest tier does not model an instruction of the loop";
+    BYTE_ORDER "byte-order" "an access is not in the target's byte order";
+    TOO_COMPLEX "too-complex" "the loop's expressions or branches are nested too deeply";
+    INNER_EXIT "inner-loop-breaks" "an inner loop can end early";
+    MAY_WRAP "cannot-guard" "an index wraps, or a check fails, in a way that no guard can rule out";
+    FUEL_SHAPE "fuel-not-bounded" "no bound is known on the fuel that the loop uses";
+    POLL_SHAPE "poll-not-movable" "the poll's address or deadline changes inside the loop";
+    STRIP_TOO_LONG "poll-interval" "one iteration may run more than {0} inner ones between two polls",
+        hint "raise `poll.interval`";
+    NEEDS_STRIPS "needs-strips" "the nest must run in strips";
+    CLOBBERED "bound-is-stored" "a store in the loop may change a length or pointer that it reads",
+        hint "give the two accesses different alias regions";
+}
+
+type Lift<T> = Result<T, Note>;
+
+/// Branches inside branches, which the walk and every later pass recurse on.
+const MAX_NESTED_BRANCHES: u32 = 12;
+
+/// A lifted nest.
+pub struct Lifted {
+    /// It ends by leaving the nest.
+    pub body: Vec<Stmt>,
+    pub checks_removed: usize,
+    pub loads_hoisted: usize,
+    pub interrupts_removed: usize,
+    /// Whether the nest runs in strips, each started from the parameters of the root's header.
+    pub strips: bool,
+    /// The parameter of the root's header that holds the deadline of its polls.
+    pub deadline: Option<usize>,
+}
+
+/// A loop that the walk is in.
+struct Frame {
+    id: LoopId,
+    test: Option<Edge>,
+    /// Whether this is the part of the last iteration that runs before the test.
+    last_part: bool,
+    /// The test's condition and the arguments of its exit.
+    tested: Option<(NodeId, Args)>,
+    weight: f32,
+}
+
+struct Lifter<'n, 'a> {
+    nest: &'n mut Nest<'a>,
+    shape: Shape<'n>,
+    aliases: &'n Aliases<'n>,
+    root: LoopId,
+    strips: bool,
+    /// The loads that an earlier attempt hoisted and a store may hit.
+    pinned_loads: &'n [Inst],
+    /// The instruction being lifted.
+    inst: Inst,
+    env: FxHashMap<Value, NodeId>,
+    nullary: FxHashMap<(InstructionData, Type), Inst>,
+    frames: Vec<Frame>,
+    branches: u32,
+    /// Instructions that may still be visited. Shared tails and last parts are visited again.
+    budget: usize,
+    /// The variable that each result of a `Get` was read from.
+    reads: FxHashMap<NodeId, Var>,
+    /// For each header parameter's node, its start value and its index.
+    initial: FxHashMap<NodeId, (NodeId, usize)>,
+
+    scopes: Vec<Scope>,
+    scope: Option<usize>,
+    claims: Vec<(Poly, Option<usize>, Inst)>,
+    affine: FxHashMap<NodeId, Option<(Poly, bool)>>,
+    /// For each base of unsigned indices, the constant that its symbol includes.
+    bases: FxHashMap<(Poly, Type), i64>,
+    checks_removed: usize,
+
+    /// Whether the original reaches this point if the claims so far hold.
+    sure: bool,
+    /// Whether a store was met in a loop whose count was not yet known.
+    stored_uncounted: bool,
+    extents: Option<Vec<Option<(Poly, Poly)>>>,
+    loaded: FxHashMap<(NodeId, Type), NodeId>,
+    watched: Vec<Access>,
+    steering: Option<FxHashSet<Inst>>,
+
+    fuel_checks: Vec<NodeId>,
+    fuel_checks_removed: usize,
+    polls: usize,
+    deadline: Option<usize>,
+}
+
+/// Lifts the nest under `root` into `nest`, which must be fresh.
+pub fn lift(nest: &mut Nest, shape: Shape, root: LoopId, size: usize) -> Lift<Lifted> {
+    const MAX_ATTEMPTS: usize = 4;
+    let aliases = Aliases::new(shape.func, shape.flow, shape.effects);
+    let (mut pinned_loads, mut strips) = (Vec::new(), false);
+    for _ in 0..MAX_ATTEMPTS {
+        let mut lifter = Lifter::new(nest, shape, &aliases, root, &pinned_loads);
+        (lifter.strips, lifter.budget) = (strips, 4 * size + 64);
+        match lifter.lift_root() {
+            Ok((lifted, clobbered)) if clobbered.is_empty() => return Ok(lifted),
+            Ok((_, clobbered)) => pinned_loads.extend(clobbered),
+            Err(note) if note.reason == &NEEDS_STRIPS => strips = true,
+            Err(note) if note.reason == &UNCOUNTED && !pinned_loads.is_empty() => break,
+            Err(note) => return Err(note),
+        }
+        nest.reset();
+    }
+    Err(pinned_loads.first().map_or(CLOBBERED.note(), |&inst| CLOBBERED.at(inst)))
+}
+
+impl<'n, 'a> Lifter<'n, 'a> {
+    fn new(
+        nest: &'n mut Nest<'a>,
+        shape: Shape<'n>,
+        aliases: &'n Aliases<'n>,
+        root: LoopId,
+        pinned_loads: &'n [Inst],
+    ) -> Self {
+        Lifter {
+            nest,
+            shape,
+            aliases,
+            root,
+            strips: false,
+            pinned_loads,
+            inst: terminator(shape.func, shape.flow.loops[root].header),
+            env: FxHashMap::default(),
+            nullary: FxHashMap::default(),
+            frames: Vec::new(),
+            branches: 0,
+            budget: 0,
+            reads: FxHashMap::default(),
+            initial: FxHashMap::default(),
+            scopes: Vec::new(),
+            scope: None,
+            claims: Vec::new(),
+            affine: FxHashMap::default(),
+            bases: FxHashMap::default(),
+            checks_removed: 0,
+            sure: true,
+            stored_uncounted: false,
+            extents: None,
+            loaded: FxHashMap::default(),
+            watched: Vec::new(),
+            steering: None,
+            fuel_checks: Vec::new(),
+            fuel_checks_removed: 0,
+            polls: 0,
+            deadline: None,
+        }
+    }
+
+    fn lift_root(&mut self) -> Lift<(Lifted, Vec<Inst>)> {
+        let starts = self.args(self.shape.flow.entry(self.root))?;
+        let mut body = Vec::new();
+        let (target, args) = self.lift_loop(self.root, starts, &mut body)?;
+        body.push(self.finish(target, &args));
+        self.nest.collect_sites(&mut body, &Default::default());
+        let loads_hoisted = self.watched.len();
+        let clobbered = self.clobbered_loads();
+        if clobbered.is_empty() {
+            self.settle_claims()?;
+            let (before, rest) = body.split_at(body.iter().position(Stmt::has_loop).unwrap_or(0));
+            self.guard_fuel(before, rest)?;
+        }
+        let (checks_removed, strips, deadline) = (self.checks_removed, self.strips, self.deadline);
+        let interrupts_removed = self.fuel_checks_removed + self.polls;
+        Ok((
+            Lifted { body, checks_removed, loads_hoisted, interrupts_removed, strips, deadline },
+            clobbered,
+        ))
+    }
+
+    fn frame(&mut self) -> &mut Frame {
+        self.frames.last_mut().expect("the walk is inside a loop")
+    }
+
+    fn args(&mut self, edge: Edge) -> Lift<Args> {
+        self.values(&edge.values(self.shape.func).ok_or(UNSUPPORTED.note())?)
+    }
+
+    fn count_unknown(&self) -> bool {
+        self.surroundings(self.scope).any(|around| matches!(around, Around::Loop(_, None)))
+    }
+
+    /// Lifts from `block` until control reaches `until`, and returns the arguments passed there.
+    /// The last part of a loop ends at its test instead.
+    fn walk(
+        &mut self,
+        mut block: Block,
+        mut args: Args,
+        until: Block,
+        out: &mut Vec<Stmt>,
+    ) -> Lift<Args> {
+        let (func, flow) = (self.shape.func, self.shape.flow);
+        loop {
+            let id = self.frame().id;
+            if let Some(inner) = flow.headed_by(block).filter(|&inner| inner != id) {
+                (block, args) = self.lift_loop(inner, args, out)?;
+            } else {
+                self.env.extend(func.dfg.block_params(block).iter().copied().zip(args));
+                let interrupt = self
+                    .shape
+                    .interrupt(block)
+                    .filter(|_| self.nest.options.is_enabled(Pass::Interrupts));
+                for inst in func.layout.block_insts(block) {
+                    self.inst = inst;
+                    self.budget = self.budget.checked_sub(1).ok_or(TOO_COMPLEX.at(inst))?;
+                    if !matches!(interrupt, Some(Interrupt::Poll { load, .. }) if load == inst || self.is_condition_of(block, inst))
+                    {
+                        self.instruction(inst, out)?;
+                    }
+                }
+                let test = self.frame().test.filter(|test| test.from == block);
+                let edge = match (test, interrupt) {
+                    (Some(test), _) => {
+                        let tested = (self.value(self.shape.condition(block))?, self.args(test)?);
+                        if self.frame().last_part {
+                            return Ok(tested.1);
+                        }
+                        self.frame().tested = Some(tested);
+                        Some(test.sibling())
+                    }
+                    (None, Some(interrupt)) => {
+                        self.skip(interrupt).map(|()| Some(Edge { from: block, arm: 1 }))?
+                    }
+                    (None, None) => self.single_way(block, out)?,
+                };
+                (block, args) = match edge {
+                    Some(edge) => (edge.target(func), self.args(edge)?),
+                    None => self.diamond(block, out)?,
+                };
+            }
+            if block == until {
+                return Ok(args);
+            }
+        }
+    }
+
+    fn is_condition_of(&self, block: Block, inst: Inst) -> bool {
+        self.shape.func.dfg.inst_results(inst) == [self.shape.condition(block)]
+    }
+
+    fn instruction(&mut self, inst: Inst, out: &mut Vec<Stmt>) -> Lift<()> {
+        let dfg = &self.shape.func.dfg;
+        let results: Args = match (self.shape.effects.of(self.shape.func, inst), dfg.insts[inst]) {
+            (Effect::Branch, _) => Args::new(),
+            (Effect::Load(access), _) => [self.load(inst, access, out)?].into_iter().collect(),
+            (Effect::Store(access), _) => self.store(inst, access, out).map(|()| Args::new())?,
+            (Effect::Pure, data) => {
+                let args = self.values(dfg.inst_args(inst))?;
+                match (self.pure(inst, &args), data) {
+                    (Err(_), InstructionData::Load { arg, offset, flags, .. }) => {
+                        let bytes = dfg.value_type(dfg.first_result(inst)).bytes();
+                        let access = effects::Access {
+                            address: arg,
+                            offset: offset.into(),
+                            bytes,
+                            flags: dfg.mem_flags[flags],
+                        };
+                        [self.load(inst, access, out)?].into_iter().collect()
+                    }
+                    (results, _) => results?,
+                }
+            }
+            (Effect::Check, data) => self.check(inst, data, out)?,
+            _ => return Err(CALL.at(inst)),
+        };
+        let hoistable = !results.is_empty()
+            && !dfg.insts[inst].opcode().can_load()
+            && results.iter().all(|&node| self.nest.nodes[node].fixed);
+        if !hoistable && dfg.insts[inst].opcode() != Opcode::Jump {
+            self.frame().weight += if self.branches > 0 { 0.5 } else { 1.0 };
+        }
+        self.env.extend(dfg.inst_results(inst).iter().copied().zip(results));
+        Ok(())
+    }
+
+    fn check(&mut self, inst: Inst, data: InstructionData, out: &mut Vec<Stmt>) -> Lift<Args> {
+        let dfg = &self.shape.func.dfg;
+        let args = self.values(dfg.inst_args(inst))?;
+        let (fails, code, results) = match data {
+            InstructionData::CondTrap { opcode, code, .. } => {
+                let truth = self.nest.nodes.truth(args[0]);
+                (
+                    if opcode == Opcode::Trapz { self.nest.nodes.not(truth) } else { truth },
+                    code,
+                    Args::new(),
+                )
+            }
+            InstructionData::IntAddTrap { code, .. } => {
+                let results = self.pure(inst, &args)?;
+                (results[1], code, results)
+            }
+            _ => {
+                let def = self.nest.nodes.def(dfg.value_type(dfg.first_result(inst)));
+                out.push(Stmt::Checked(def, inst, args));
+                self.sure = false;
+                return Ok([def].into_iter().collect());
+            }
+        };
+        if !self.remove_check(fails, false) {
+            out.push(Stmt::Trap(fails, code, inst));
+            self.sure = false;
+        }
+        Ok(results)
+    }
+
+    /// Leaves it to the guard that a check's `cond` is `truth`, if possible.
+    fn remove_check(&mut self, cond: NodeId, truth: bool) -> bool {
+        let removed = self.nest.options.is_enabled(Pass::GuardChecks) && self.assume(cond, truth);
+        self.checks_removed += usize::from(removed);
+        // The clause will mention the count, so it cannot be checked before the count is loaded.
+        self.sure &= !(removed && self.count_unknown());
+        removed
+    }
+
+    /// The edge by which the nest goes on from `block`, unless both arms of a `brif` may.
+    fn single_way(&mut self, block: Block, out: &mut Vec<Stmt>) -> Lift<Option<Edge>> {
+        let (func, flow, id) = (self.shape.func, self.shape.flow, self.frame().id);
+        match self.shape.opcode(block) {
+            Opcode::Jump => return Ok(Some(Edge::only(block))),
+            Opcode::Brif => {}
+            _ => return Err(UNSUPPORTED.at(self.inst)),
+        }
+        let cond = self.value(self.shape.condition(block))?;
+        let mut arms = [0, 1].map(|arm| Edge { from: block, arm }).into_iter();
+        let Some(exit) = arms.find(|edge| !flow.contains(id, edge.target(func))) else {
+            return Ok(None);
+        };
+        let target = exit.target(func);
+        if !(self.shape.is_failure(target) && self.remove_check(cond, exit.arm == 1)) {
+            if flow.contains(self.root, target) {
+                return Err(INNER_EXIT.at(self.inst));
+            }
+            let truth = self.nest.nodes.truth(cond);
+            let leaves = if exit.arm == 0 { truth } else { self.nest.nodes.not(truth) };
+            out.push(Stmt::Exit(leaves, Leave::To(target), self.args(exit)?.into_iter().collect()));
+            self.sure = false;
+        }
+        Ok(Some(exit.sibling()))
+    }
+
+    /// Lifts both arms of the `brif` that ends `block`, up to where they meet.
+    fn diamond(&mut self, block: Block, out: &mut Vec<Stmt>) -> Lift<(Block, Args)> {
+        let func = self.shape.func;
+        let cond = self.value(self.shape.condition(block))?;
+        let cond = self.nest.nodes.truth(cond);
+        let (join, loops) = self.shape.join(self.frame().id, block);
+        if let Some(arm) = self.certain_arm(cond, loops) {
+            let edge = Edge { from: block, arm };
+            return Ok((edge.target(func), self.args(edge)?));
+        }
+        if self.branches == MAX_NESTED_BRANCHES {
+            return Err(TOO_COMPLEX.at(self.inst));
+        }
+        let (outside, sure) = (self.scope, self.sure);
+        let mut arms = SmallVec::<[(Vec<Stmt>, Args); 2]>::new();
+        for arm in 0..2 {
+            (self.sure, self.branches) = (false, self.branches + 1);
+            self.enter_arm(cond, arm == 0, loops[arm as usize]);
+            let edge = Edge { from: block, arm };
+            let (mut body, mut args) = (Vec::new(), self.args(edge)?);
+            if edge.target(func) != join {
+                args = self.walk(edge.target(func), args, join, &mut body)?;
+            }
+            arms.push((body, args));
+            self.leave(outside);
+            self.branches -= 1;
+        }
+        let [(mut then, first), (mut otherwise, second)] =
+            arms.into_inner().expect("there are two arms");
+        self.sure = sure
+            && !then.iter().chain(&otherwise).any(|stmt| stmt.any(&Stmt::may_leave))
+            && !self.count_unknown();
+        let (mut merged, mut taken, mut after) = (Args::new(), SmallVec::new(), Vec::new());
+        let defined_inside: FxHashSet<NodeId> =
+            then.iter().chain(&otherwise).filter_map(Stmt::def).collect();
+        for (a, b) in first.into_iter().zip(second) {
+            let nodes = &mut self.nest.nodes;
+            let (left, right) = (nodes.split(a).0, nodes.split(b).0);
+            let outside = left == right
+                && left
+                    .is_none_or(|data| !nodes.depends(data, |node| defined_inside.contains(&node)));
+            merged.push(if outside && (a == b || nodes[cond].fixed) {
+                nodes.select(cond, a, b)
+            } else {
+                let var = self.var_for(&[a, b], &mut taken);
+                then.push(Stmt::Set(var, a));
+                otherwise.push(Stmt::Set(var, b));
+                self.get(var, &mut after)
+            });
+        }
+        out.push(Stmt::If(cond, then, otherwise));
+        out.append(&mut after);
+        Ok((join, merged))
+    }
+
+    /// The arm that is taken, or that the guard may as well insist on: the test before an inner
+    /// loop that skips it when it would be empty or short.
+    fn certain_arm(&mut self, cond: NodeId, loops: [bool; 2]) -> Option<u32> {
+        if let Some(constant) = self.nest.nodes.constant(cond) {
+            return Some((constant == 0).into());
+        }
+        (self.nest.nodes[cond].fixed && loops[0] != loops[1]).then_some(())?;
+        let usual = self
+            .nest
+            .sampler
+            .node(&self.nest.nodes, cond)
+            .iter()
+            .all(|&sample| (sample != 0) == loops[0]);
+        (usual && self.assume(cond, loops[0])).then_some(loops[1].into())
+    }
+
+    /// Enters the scope of the arm that runs when `cond` is `taken`.
+    fn enter_arm(&mut self, cond: NodeId, taken: bool, has_loop: bool) {
+        if let Some(skipped) = self.nest.skipped_if(cond, taken) {
+            self.enter(Around::Unless(skipped));
+        } else if has_loop {
+            let holds = if taken { cond } else { self.nest.nodes.not(cond) };
+            let given = self.try_claims(|lifter| {
+                lifter.margin(holds, false).or_else(|| {
+                    // A number that is not negative and not zero is at least one.
+                    let (gap, _) = lifter.gap(holds, IntCC::NotEqual)?;
+                    (lifter.nest.nodes.interval(&gap).0 >= 0).then(|| &gap + -1)
+                })
+            });
+            given.map(|given| self.enter(Around::Given(given)));
+        }
+    }
+
+    fn get(&mut self, var: Var, out: &mut Vec<Stmt>) -> NodeId {
+        let def = self.nest.get(var, out);
+        self.reads.insert(def, var);
+        def
+    }
+
+    /// A variable to hold one of `values`. Any that is not `taken` would be right, since each is
+    /// read as soon as it matters. The one that the values derive from keeps a sum in one variable
+    /// through inner loops and branches.
+    fn var_for(&mut self, values: &[NodeId], taken: &mut SmallVec<[Var; 8]>) -> Var {
+        let ty = self.nest.nodes[values[0]].ty;
+        let mut frontier: SmallVec<[NodeId; 16]> = values.into();
+        let mut next = 0;
+        let var = loop {
+            let Some(&node) = frontier.get(next).filter(|_| next < 32) else {
+                break self.nest.vars.push(ty);
+            };
+            next += 1;
+            match self.reads.get(&node) {
+                _ if self.nest.nodes[node].ty != ty || !self.nest.nodes[node].data => {}
+                Some(var) if !taken.contains(var) => break *var,
+                _ => frontier.extend(self.nest.nodes.operands(node)),
+            }
+        };
+        taken.push(var);
+        var
+    }
+}

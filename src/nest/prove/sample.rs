@@ -1,0 +1,122 @@
+//! Plausible values for the unknowns of a nest, to tell whether a guard would ever pass.
+//!
+//! Nothing here affects correctness. Sizes are taken to be about 64, distinct pointers to be far
+//! apart, and the loops around the nest to be a few iterations in.
+
+use crate::analysis::poly::{Poly, Symbol};
+use crate::ir::fold::{self, is_word, mask, signed};
+use crate::nest::form::nodes::{Kind, NodeId, Nodes, Op};
+use cranelift_codegen::ir::Opcode;
+use rustc_hash::FxHashMap;
+
+/// Enough to see each remainder of a loop that was unrolled by four.
+const SAMPLES: usize = 4;
+pub type Sample = [i64; SAMPLES];
+
+#[derive(Default)]
+pub struct Sampler {
+    /// For a counter of a loop around the nest: its start, its step and how deep that loop is.
+    pub outer_counters: FxHashMap<NodeId, (NodeId, NodeId, u32)>,
+    pointers: Vec<NodeId>,
+    known: FxHashMap<NodeId, Sample>,
+}
+
+impl Sampler {
+    /// Notes the unknowns that `address` adds once, unless they are among `sizes`.
+    pub fn note_pointers(&mut self, nodes: &Nodes, address: &Poly, sizes: &[Symbol]) {
+        for &(monomial, coefficient) in address.terms() {
+            if let Some(symbol) = monomial.symbols().next()
+                && (monomial.degree(), coefficient) == (1, 1)
+                && !sizes.contains(&symbol)
+            {
+                self.note_pointer(nodes, NodeId::of(symbol), sizes);
+            }
+        }
+    }
+
+    fn note_pointer(&mut self, nodes: &Nodes, id: NodeId, sizes: &[Symbol]) {
+        match (&nodes[id].kind, self.outer_counters.get(&id)) {
+            (_, Some(&(start, ..))) => self.note_pointer(nodes, start, sizes),
+            (Kind::Affine(poly), _) => self.note_pointers(nodes, poly, sizes),
+            (Kind::Apply(Op::Plain(Opcode::Uextend | Opcode::Sextend), args), _) => {
+                self.note_pointer(nodes, args[0], sizes);
+            }
+            (Kind::Value(_) | Kind::Hoisted(_) | Kind::Apply(Op::Like(_), _), _)
+                if nodes[id].range.1 >= i32::MAX.into() && !self.pointers.contains(&id) =>
+            {
+                self.pointers.push(id);
+                self.known.clear();
+            }
+            _ => {}
+        }
+    }
+
+    pub fn is_pointer(&self, id: NodeId) -> bool {
+        self.pointers.contains(&id)
+    }
+
+    pub fn poly(&mut self, nodes: &Nodes, poly: &Poly) -> Sample {
+        let mut sum = [0i64; SAMPLES];
+        for &(monomial, coefficient) in poly.terms() {
+            let mut term = [coefficient; SAMPLES];
+            for factor in monomial.symbols().map(|symbol| self.node(nodes, NodeId::of(symbol))) {
+                term = std::array::from_fn(|at| term[at].wrapping_mul(factor[at]));
+            }
+            sum = std::array::from_fn(|at| sum[at].wrapping_add(term[at]));
+        }
+        sum
+    }
+
+    pub fn node(&mut self, nodes: &Nodes, id: NodeId) -> Sample {
+        if let Some(&known) = self.known.get(&id) {
+            return known;
+        }
+        let node = &nodes[id];
+        let pointer = self.pointers.iter().position(|&pointer| pointer == id);
+        let unknown = std::array::from_fn(|at| {
+            let guess = pointer.map_or(64 + at as i64, |index| (index as i64 % 60 + 1) << 25);
+            guess.clamp(node.range.0, node.range.1)
+        });
+        let sample = match (&node.kind, self.outer_counters.get(&id).copied()) {
+            _ if !is_word(node.ty) => unknown,
+            (_, Some((start, step, depth))) => {
+                let (start, step) = (self.node(nodes, start), self.node(nodes, step));
+                let done = |at: usize| (28 >> depth.min(4)) + at as i64;
+                std::array::from_fn(|at| start[at].wrapping_add(step[at].wrapping_mul(done(at))))
+            }
+            (Kind::Affine(poly), _) => self.poly(nodes, poly),
+            (Kind::Apply(op, args), _) if args.iter().all(|&arg| is_word(nodes[arg].ty)) => {
+                let inputs: Vec<Sample> = args.iter().map(|&arg| self.node(nodes, arg)).collect();
+                let bits = args.first().map_or(64, |&arg| nodes[arg].ty.bits());
+                std::array::from_fn(|at| {
+                    let input = |index: usize| {
+                        inputs[index][at] as u64 & mask(nodes[args[index]].ty.bits())
+                    };
+                    let result = match (*op, args.len()) {
+                        (Op::Icmp(cc), _) => {
+                            Some(fold::compare(cc, input(0), input(1), bits).into())
+                        }
+                        (Op::Plain(Opcode::Select), _) => {
+                            Some(input(if input(0) != 0 { 1 } else { 2 }))
+                        }
+                        (Op::Plain(opcode), 1) => fold::unary(opcode, input(0), bits),
+                        (Op::Plain(opcode), 2) => fold::binary(opcode, input(0), input(1), bits),
+                        _ => None,
+                    };
+                    result.map_or(unknown[at], |result| result as i64)
+                })
+            }
+            _ => unknown,
+        };
+        let sample = sample.map(|value| signed(value as u64, node.ty.bits().min(64)));
+        self.known.insert(id, sample);
+        sample
+    }
+
+    /// Whether at least one of `alternatives` is not negative, in every sample.
+    pub fn likely(&mut self, nodes: &Nodes, alternatives: &[Poly]) -> bool {
+        let samples: smallvec::SmallVec<[Sample; 3]> =
+            alternatives.iter().map(|poly| self.poly(nodes, poly)).collect();
+        (0..SAMPLES).all(|at| samples.iter().any(|sample| sample[at] >= 0))
+    }
+}

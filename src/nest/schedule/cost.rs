@@ -1,0 +1,491 @@
+//! Estimates the cycles that a loop takes, for any number of copies of it and of the loops around.
+//!
+//! A body is summarized once: what each piece of work uses, and which counters it varies with. A
+//! piece that does not vary with a jammed loop is shared by its copies. The time of an iteration is
+//! that of the busiest resource, or of the longest chain from one iteration to the next.
+
+use super::legality::{is_carried, reduction};
+use super::reorder::CACHE_LINE;
+use crate::analysis::poly::Poly;
+use crate::nest::Nest;
+use crate::nest::emit::needs_clamp;
+use crate::nest::form::nodes::{Kind, NodeId, Op};
+use crate::nest::form::tree::{Access, Loop, Stmt, Var, any, assigned, walk};
+use crate::nest::vector::table::{Unit, price};
+use cranelift_codegen::ir::Type;
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+// Per cycle, on the desktop and server cores of recent years.
+const INSTRUCTIONS: f32 = 4.5;
+const VECTOR_OPERATIONS: f32 = 3.0;
+const LOADS: f32 = 2.2;
+const STORES: f32 = 1.2;
+const BRANCHES: f32 = 1.0;
+/// Cycles for a line from the second-level cache, and for one that no prefetcher foresees.
+const LINE_CYCLES: f32 = 1.5;
+const STRIDED_LINE_CYCLES: f32 = 3.0;
+/// What a branch on data loses to mispredictions, on average.
+const BRANCH_CYCLES: f32 = 1.5;
+/// From a store to the load of the same cell.
+const FORWARDING_CYCLES: f32 = 5.0;
+
+/// A set of counters.
+type Mask = u64;
+
+/// The loops whose iterations run side by side, each with how many.
+pub type Jams = SmallVec<[(NodeId, u32); 3]>;
+
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    instructions: f32,
+    vector: f32,
+    loads: f32,
+    stores: f32,
+    branches: f32,
+    /// Cycles in which nothing else is sure to be done.
+    stalls: f32,
+    /// General and vector registers that are held for the whole loop, and for one iteration.
+    held: [f32; 2],
+    loaded: [f32; 2],
+}
+
+/// The accesses that move together.
+struct Stream {
+    mask: Mask,
+    first: Access,
+    bytes: f32,
+}
+
+/// A summary of one loop.
+pub struct Profile {
+    counter: NodeId,
+    innermost: bool,
+    usage: SmallVec<[(Mask, Usage); 6]>,
+    /// The counters that every store varies with, whose copies therefore finish one by one.
+    stored: Option<Mask>,
+    /// The latency of each chain through the iterations, and the counters whose copies lengthen it.
+    chains: SmallVec<[(Mask, f32); 2]>,
+    streams: Vec<Stream>,
+    /// Its instructions in the original, if it is to be priced as it stands there.
+    original: Option<f32>,
+    pub statements: usize,
+}
+
+/// Which counters each node varies with.
+#[derive(Default)]
+pub struct Variance {
+    counters: Vec<NodeId>,
+    nodes: FxHashMap<NodeId, Mask>,
+    vars: FxHashMap<Var, Mask>,
+}
+
+impl Variance {
+    fn bit(&mut self, counter: NodeId) -> Mask {
+        let index = self.counters.iter().position(|&known| known == counter).unwrap_or_else(|| {
+            self.counters.push(counter);
+            self.counters.len() - 1
+        });
+        1 << (index % 64)
+    }
+
+    fn of(&mut self, nest: &Nest, node: NodeId) -> Mask {
+        if nest.nodes[node].fixed {
+            return 0;
+        }
+        self.nodes.get(&node).copied().unwrap_or_else(|| {
+            let mask = match nest.nodes[node].kind {
+                Kind::Counter(_) => self.bit(node),
+                _ => nest
+                    .nodes
+                    .operands(node)
+                    .into_iter()
+                    .fold(0, |mask, operand| mask | self.of(nest, operand)),
+            };
+            self.nodes.insert(node, mask);
+            mask
+        })
+    }
+
+    fn of_access(&mut self, nest: &Nest, access: &Access) -> Mask {
+        access
+            .offset
+            .symbols()
+            .map(NodeId::of)
+            .chain(access.base)
+            .fold(0, |mask, node| mask | self.of(nest, node))
+    }
+
+    /// Learns the results of the statements in `lp`, inside the loops with the counters `around`.
+    pub fn learn(&mut self, nest: &Nest, lp: &Loop, around: &[NodeId]) {
+        let mask =
+            around.iter().chain([&lp.counter]).fold(0, |mask, &counter| mask | self.bit(counter));
+        assigned(&lp.body).into_iter().for_each(|var| _ = self.vars.insert(var, mask));
+        self.learn_body(nest, &lp.body, &[around, &[lp.counter]].concat());
+    }
+
+    pub fn learn_body(&mut self, nest: &Nest, body: &[Stmt], around: &[NodeId]) {
+        for stmt in body {
+            let mask = match stmt {
+                Stmt::Load(_, access) => self.of_access(nest, access),
+                Stmt::Get(_, var) => self.vars.get(var).copied().unwrap_or(0),
+                Stmt::Loop(inner) => {
+                    self.learn(nest, inner, around);
+                    continue;
+                }
+                _ => {
+                    stmt.bodies().for_each(|arm| self.learn_body(nest, arm, around));
+                    stmt.uses().into_iter().fold(0, |mask, node| mask | self.of(nest, node))
+                }
+            };
+            self.nodes.extend(stmt.def().map(|def| (def, mask)));
+        }
+    }
+}
+
+fn class(ty: Type) -> usize {
+    usize::from(!ty.is_int())
+}
+
+struct Profiler<'p, 'a> {
+    nest: &'p Nest<'a>,
+    variance: &'p mut Variance,
+    lp: &'p Loop,
+    own: Mask,
+    profile: Profile,
+    seen: FxHashSet<NodeId>,
+}
+
+impl Profiler<'_, '_> {
+    fn at(&mut self, mask: Mask) -> &mut Usage {
+        let usage = &mut self.profile.usage;
+        let index = usage.iter().position(|entry| entry.0 == mask).unwrap_or_else(|| {
+            usage.push((mask, Usage::default()));
+            usage.len() - 1
+        });
+        &mut usage[index].1
+    }
+
+    fn spend(&mut self, mask: Mask, (count, unit): (f32, Unit), share: f32) {
+        let usage = self.at(mask);
+        match unit {
+            Unit::Divider => {
+                (usage.instructions, usage.stalls) =
+                    (usage.instructions + share, usage.stalls + count * share)
+            }
+            Unit::Vector => {
+                (usage.instructions, usage.vector) =
+                    (usage.instructions + count * share, usage.vector + count * share)
+            }
+            Unit::Scalar => usage.instructions += count * share,
+        }
+    }
+
+    fn node(&mut self, node: NodeId, share: f32) {
+        let nodes = &self.nest.nodes;
+        if nodes.constant(node).is_some() || !self.seen.insert(node) {
+            return;
+        }
+        let mask = self.variance.of(self.nest, node);
+        let inside = mask & self.own != 0
+            || nodes.depends(node, |node| any(&self.lp.body, |stmt| stmt.def() == Some(node)));
+        match &nodes[node].kind {
+            _ if !inside => self.at(mask).held[class(nodes[node].ty)] += 1.0,
+            Kind::Apply(op, args) => {
+                let price = price(self.nest.target, nodes, *op, nodes[node].ty, args)
+                    .map_or((8.0, Unit::Scalar), |price| (price.count, price.unit));
+                self.spend(mask | self.own, price, share);
+                args.iter().for_each(|&arg| self.node(arg, share));
+            }
+            Kind::Affine(_) | Kind::Counter(_) => self.spend(mask, (1.5, Unit::Scalar), share),
+            _ => {}
+        }
+    }
+
+    fn access(&mut self, access: &Access, stores: bool, share: f32) {
+        let mask = self.variance.of_access(self.nest, access) | self.own;
+        let usage = self.at(mask);
+        usage.instructions += share;
+        if stores {
+            usage.stores += share;
+            self.profile.stored = Some(self.profile.stored.unwrap_or(mask) & mask);
+        } else {
+            usage.loads += share;
+            usage.loaded[class(access.ty)] += 1.0;
+        }
+        access.base.into_iter().for_each(|base| self.node(base, share));
+        let near = |stream: &&mut Stream| {
+            stream
+                .first
+                .distance(access)
+                .is_some_and(|distance| distance.unsigned_abs() < 2 * CACHE_LINE as u64)
+        };
+        match self.profile.streams.iter_mut().find(near) {
+            Some(stream) => {
+                stream.bytes = stream.bytes.max(
+                    stream.first.distance(access).unwrap_or(0).abs() as f32 + access.bytes() as f32,
+                )
+            }
+            None => self.profile.streams.push(Stream {
+                mask,
+                first: access.clone(),
+                bytes: access.bytes() as f32,
+            }),
+        }
+    }
+
+    fn body(&mut self, body: &[Stmt], share: f32) {
+        for stmt in body.iter().filter(|stmt| !matches!(stmt, Stmt::Loop(_))) {
+            self.profile.statements += 1;
+            let all = stmt
+                .uses()
+                .into_iter()
+                .fold(self.own, |mask, node| mask | self.variance.of(self.nest, node));
+            match stmt {
+                Stmt::Load(_, access) => self.access(access, false, share),
+                Stmt::Store(value, access) => {
+                    self.access(access, true, share);
+                    self.node(*value, share);
+                }
+                &Stmt::Reduce(var, opcode, value) => {
+                    let price = price(
+                        self.nest.target,
+                        &self.nest.nodes,
+                        Op::Plain(opcode),
+                        self.nest.vars[var],
+                        &[value, value],
+                    );
+                    self.spend(
+                        all | self.variance.vars.get(&var).copied().unwrap_or(0),
+                        price.map_or((8.0, Unit::Scalar), |price| (price.count, price.unit)),
+                        share,
+                    );
+                    self.node(value, share);
+                }
+                // An exit's arguments are computed only when it is taken.
+                Stmt::Exit(cond, ..) | Stmt::Trap(cond, ..) | Stmt::If(cond, ..) => {
+                    self.node(*cond, share);
+                    self.at(all).instructions += share;
+                    self.at(all).branches += share;
+                    if let Stmt::If(_, then, otherwise) = stmt
+                        && !matches!(then.last(), Some(Stmt::Break))
+                    {
+                        self.at(all).stalls +=
+                            if self.nest.nodes[*cond].data { BRANCH_CYCLES * share } else { 0.0 };
+                        self.body(then, share / 2.0);
+                        self.body(otherwise, share / 2.0);
+                    }
+                }
+                Stmt::Checked(..) => {
+                    self.spend(all, (8.0, Unit::Divider), share);
+                    stmt.uses().into_iter().for_each(|node| self.node(node, share));
+                }
+                _ => stmt.uses().into_iter().for_each(|node| self.node(node, share)),
+            }
+        }
+    }
+
+    /// The cycles from `start` to `node`, if it depends on it.
+    fn latency(
+        &self,
+        node: NodeId,
+        start: NodeId,
+        known: &mut FxHashMap<NodeId, Option<f32>>,
+    ) -> Option<f32> {
+        let nodes = &self.nest.nodes;
+        let Kind::Apply(op, args) = &nodes[node].kind else {
+            return (node == start).then_some(0.0);
+        };
+        known.get(&node).copied().unwrap_or_else(|| {
+            let before = args
+                .iter()
+                .filter(|&&arg| nodes[arg].data)
+                .filter_map(|&arg| self.latency(arg, start, known))
+                .reduce(f32::max);
+            let total = before.map(|before| {
+                before
+                    + price(self.nest.target, nodes, *op, nodes[node].ty, args)
+                        .map_or(8.0, |price| price.latency)
+            });
+            known.insert(node, total);
+            total
+        })
+    }
+
+    fn chains(&mut self) {
+        let (nest, body) = (self.nest, &self.lp.body);
+        for var in assigned(body) {
+            let mask = self.variance.vars.get(&var).copied().unwrap_or(0);
+            let sums = reduction(body, var).filter(|&opcode| nest.commutative(opcode));
+            if !is_carried(body, var) {
+                continue;
+            }
+            self.at(mask & !self.own).held[class(nest.vars[var])] += 1.0;
+            let (mut read, mut cycles) = (None, 0.0);
+            walk(body, &mut |stmt| match *stmt {
+                Stmt::Get(def, got) if got == var => read = Some(def),
+                Stmt::Set(set, value) if set == var => {
+                    cycles += read
+                        .and_then(|read| self.latency(value, read, &mut FxHashMap::default()))
+                        .unwrap_or(0.0);
+                }
+                Stmt::Reduce(reduced, opcode, value) if reduced == var => {
+                    let op = Op::Plain(opcode);
+                    cycles += price(nest.target, &nest.nodes, op, nest.vars[var], &[value, value])
+                        .map_or(8.0, |price| price.latency);
+                }
+                _ => {}
+            });
+            self.profile.chains.push((if sums.is_some() { 0 } else { self.own }, cycles));
+        }
+        for (at, stmt) in body.iter().enumerate() {
+            let Stmt::Load(def, cell) = stmt else { continue };
+            let next = cell.moved(&cell.stride(self.lp.counter), cell.ty);
+            let cycles = body[at..].iter().find_map(|stmt| match stmt {
+                Stmt::Store(value, access) if access.same_cell(&next) && cell.base.is_none() => {
+                    self.latency(*value, *def, &mut FxHashMap::default())
+                }
+                _ => None,
+            });
+            self.profile.chains.extend(cycles.map(|cycles| (self.own, cycles + FORWARDING_CYCLES)));
+        }
+        if self
+            .profile
+            .streams
+            .iter()
+            .any(|stream| needs_clamp(&stream.first, &stream.first.stride(self.lp.counter)))
+        {
+            self.profile.chains.push((0, 3.0));
+            self.at(0).instructions += 3.0;
+        }
+    }
+}
+
+impl Profile {
+    /// Summarizes the statements of `lp` that are outside its inner loops.
+    pub fn new(nest: &Nest, variance: &mut Variance, lp: &Loop, as_original: bool) -> Profile {
+        let profile = Profile {
+            counter: lp.counter,
+            innermost: lp.is_innermost(),
+            usage: SmallVec::new(),
+            stored: None,
+            chains: SmallVec::new(),
+            streams: Vec::new(),
+            original: as_original.then_some(lp.weight),
+            statements: 0,
+        };
+        let own = variance.bit(lp.counter);
+        let mut profiler =
+            Profiler { nest, variance, lp, own, profile, seen: FxHashSet::default() };
+        profiler.body(&lp.body, 1.0);
+        if profiler.profile.innermost {
+            profiler.chains();
+        }
+        profiler.profile.statements += profiler.seen.len();
+        profiler.profile
+    }
+
+    /// The cycles to start the loop, beyond its iterations.
+    pub fn setup(&self, variance: &mut Variance, jams: &Jams) -> f32 {
+        let bases: f32 =
+            self.streams.iter().map(|stream| copies(variance, jams, stream.mask)).sum();
+        if self.original.is_some() { 1.0 } else { 1.5 + bases / 3.0 }
+    }
+
+    /// The cycles of one iteration of the jammed loop, inner loops aside.
+    pub fn cycles(&self, nest: &Nest, variance: &mut Variance, jams: &Jams) -> f32 {
+        let own = variance.bit(self.counter);
+        let mut total = Usage::default();
+        for &(mask, usage) in &self.usage {
+            let times = copies(variance, jams, mask);
+            total.instructions += usage.instructions * times;
+            total.vector += usage.vector * times;
+            total.loads += usage.loads * times;
+            total.stores += usage.stores * times;
+            total.branches += usage.branches * times;
+            total.stalls += usage.stalls * times;
+            // Cranelift leaves loads where they are, and computes a value just before it is stored.
+            let finished =
+                self.stored.map_or(0, |stored| if mask & stored == stored { stored } else { own });
+            for class in 0..2 {
+                total.held[class] += usage.held[class] * times
+                    + usage.loaded[class] * copies(variance, jams, mask & !finished);
+            }
+        }
+        let mut strides = SmallVec::<[Poly; 4]>::new();
+        let mut lines = 0.0;
+        for stream in &self.streams {
+            let stride = stream.first.stride(self.counter);
+            let (mut bases, mut rows, mut bytes) = (1.0, 1.0, stream.bytes);
+            for &(counter, copies) in jams
+                .iter()
+                .filter(|jam| jam.0 != self.counter && stream.mask & variance.bit(jam.0) != 0)
+            {
+                match stream
+                    .first
+                    .stride(counter)
+                    .as_constant()
+                    .filter(|_| stream.first.base.is_none())
+                {
+                    Some(step) if (step.unsigned_abs() as f32) < CACHE_LINE => {
+                        bytes += step.abs() as f32 * (copies - 1) as f32
+                    }
+                    Some(_) => rows *= copies as f32,
+                    None => (rows, bases) = (rows * copies as f32, bases * copies as f32),
+                }
+            }
+            let share = stride
+                .as_constant()
+                .map_or(1.0, |stride| stride.unsigned_abs() as f32 / CACHE_LINE);
+            let per_step = if share < 1.0 && stream.first.base.is_none() {
+                share * LINE_CYCLES
+            } else {
+                (bytes / CACHE_LINE).ceil() * STRIDED_LINE_CYCLES
+            };
+            lines += rows * per_step * copies(variance, jams, own);
+            total.held[0] += bases
+                * if stride.as_constant().is_none() { copies(variance, jams, own) } else { 1.0 };
+            if !stride.is_zero() && !strides.contains(&stride) {
+                strides.push(stride);
+            }
+        }
+        total.instructions += 1.0 + strides.len().max(1) as f32;
+        total.held[0] += 1.0 + strides.len() as f32;
+        if let Some(weight) = self.original {
+            total.instructions = weight;
+        } else if self.innermost {
+            let registers = [nest.target.general_registers, nest.target.vector_registers];
+            let spilled: f32 = (0..2)
+                .map(|class| (total.held[class] + 2.0 - registers[class] as f32).max(0.0))
+                .sum();
+            total.loads += spilled;
+            total.stores += spilled / 2.0;
+            total.instructions += 2.0 * spilled;
+        }
+        let chain = self
+            .chains
+            .iter()
+            .map(|&(mask, cycles)| cycles * copies(variance, jams, mask))
+            .fold(1.0, f32::max);
+        let issue = total.instructions / INSTRUCTIONS;
+        let ports = [
+            issue,
+            total.vector / VECTOR_OPERATIONS,
+            total.loads / LOADS,
+            total.stores / STORES,
+            total.branches / BRANCHES,
+            total.stalls,
+        ];
+        let busiest = ports
+            .into_iter()
+            .chain([chain, if self.innermost { lines } else { 0.0 }])
+            .fold(0.0, f32::max);
+        // No resource is ever used perfectly, so fewer instructions are always a little better.
+        busiest + issue / 4.0
+    }
+}
+
+/// How many copies there are of something that varies with `mask`.
+fn copies(variance: &mut Variance, jams: &Jams, mask: Mask) -> f32 {
+    jams.iter().filter(|jam| mask & variance.bit(jam.0) != 0).map(|jam| jam.1 as f32).product()
+}

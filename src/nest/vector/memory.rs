@@ -1,0 +1,290 @@
+//! Loads and stores in lanes: contiguous, reversed, interleaved, or one lane at a time.
+//!
+//! A wide load of interleaved fields reads only between the first and the last byte that the lanes'
+//! own loads touch. A wide store writes only bytes that its lanes write, except that a conditional
+//! store inside an extent writes back what was there, which nothing can notice.
+
+use super::{Parts, Vectorizer, vector_of};
+use crate::analysis::poly::Poly;
+use crate::mutants::legal;
+use crate::nest::form::nodes::{NodeId, Op};
+use crate::nest::form::tree::{Access, Stmt};
+use cranelift_codegen::ir::{Opcode, Type};
+use smallvec::SmallVec;
+
+/// With more fields than this, single loads cost no more than shuffles.
+const MAX_FIELDS: i64 = 4;
+
+impl Vectorizer<'_, '_> {
+    /// The access of the first lane, and the distance to the next lane's.
+    fn first_lane(&mut self, access: &Access) -> Option<(Access, Poly)> {
+        let stride = access.stride(self.counter);
+        let steady = |symbol| symbol == self.counter.symbol() || !self.varies(NodeId::of(symbol));
+        (!stride.mentions(self.counter.symbol()) && access.offset.symbols().all(steady))
+            .then_some(())?;
+        let mut first = access.clone();
+        self.scalar.access(&mut self.nest.nodes, &mut first);
+        Some((first, stride))
+    }
+
+    fn read(&mut self, from: &Access, offset: &Poly, ty: Type, out: &mut Vec<Stmt>) -> NodeId {
+        let def = self.nest.nodes.def(ty);
+        out.push(Stmt::Load(def, from.moved(offset, ty)));
+        def
+    }
+
+    /// For lanes that are neighbours in memory, each part's offset, and whether they run downward.
+    fn contiguous(&self, access: &Access, stride: &Poly) -> Option<(SmallVec<[Poly; 4]>, bool)> {
+        let downward =
+            stride.as_constant().filter(|stride| stride.unsigned_abs() == access.bytes() as u64)?
+                < 0;
+        let offset =
+            |part: i64| if downward { access.bytes() - 16 * (part + 1) } else { 16 * part };
+        Some((
+            (0..self.parts(access.ty.bits()) as i64)
+                .map(|part| Poly::constant(offset(part)))
+                .collect(),
+            downward,
+        ))
+    }
+
+    fn reversed(&mut self, parts: Parts, downward: bool) -> Option<Parts> {
+        let ty = self.ty(parts[0]);
+        let last = ty.lane_count() as usize - 1;
+        parts
+            .into_iter()
+            .map(|part| {
+                if downward { self.shuffle(part, part, ty, |lane| last - lane) } else { Some(part) }
+            })
+            .collect()
+    }
+
+    pub(super) fn load(
+        &mut self,
+        access: &Access,
+        body: &[Stmt],
+        out: &mut Vec<Stmt>,
+    ) -> Option<Parts> {
+        let ((first, stride), ty) = (self.first_lane(access)?, vector_of(access.ty));
+        if let Some((offsets, downward)) = self.contiguous(access, &stride) {
+            let parts = offsets.iter().map(|offset| self.read(&first, offset, ty, out)).collect();
+            return self.reversed(parts, downward);
+        }
+        let mut wide = Vec::new();
+        if let Some(parts) = self.load_field(access, &first, &stride, body, &mut wide) {
+            out.append(&mut wide);
+            return Some(parts);
+        }
+        let count = i64::from(ty.lane_count());
+        let gathered = (0..self.parts(access.ty.bits()) as i64).map(|part| {
+            let mut lanes = (0..count).map(|lane| (lane, &stride * (part * count + lane)));
+            let lowest = self.read(&first, &lanes.next()?.1, access.ty, out);
+            // x86-64 has no `scalar_to_vector` for narrow lanes.
+            let opcode = if access.bytes() < 4 { Opcode::Splat } else { Opcode::ScalarToVector };
+            let start = self.op(Op::Plain(opcode), ty, &[lowest])?;
+            lanes.try_fold(start, |vector, (lane, offset)| {
+                let scalar = self.read(&first, &offset, access.ty, out);
+                self.op(Op::Lane(Opcode::Insertlane, lane as u8), ty, &[vector, scalar])
+            })
+        });
+        gathered.collect()
+    }
+
+    /// One field of small records, from wide loads that the other fields' loads will share.
+    fn load_field(
+        &mut self,
+        access: &Access,
+        first: &Access,
+        stride: &Poly,
+        body: &[Stmt],
+        out: &mut Vec<Stmt>,
+    ) -> Option<Parts> {
+        let (size, ty) = (access.bytes(), vector_of(access.ty));
+        let stride = stride
+            .as_constant()
+            .filter(|stride| stride % size == 0 && (2..=MAX_FIELDS).contains(&(stride / size)))?;
+        let siblings = body.iter().filter_map(|stmt| match stmt {
+            Stmt::Load(_, other) if other.ty == access.ty && other.flags == access.flags => {
+                access.distance(other)
+            }
+            _ => None,
+        });
+        let siblings: Vec<i64> = siblings
+            .filter(|distance| distance % size == 0 && distance.unsigned_abs() < stride as u64)
+            .collect();
+        let start = siblings.iter().copied().fold(0, i64::min);
+        let last = siblings
+            .iter()
+            .copied()
+            .filter(|&distance| distance < start + stride)
+            .fold(0, i64::max);
+        let (first, count) = (Access { mixed: true, ..first.clone() }, i64::from(ty.lane_count()));
+        let parts = (0..self.parts(access.ty.bits()) as i64).map(|part| {
+            let (base, end) = (part * count * stride, (count - 1) * stride + last + size);
+            // Each source is a vector, with the lanes of it that are wanted, in order.
+            let mut sources = Vec::<(NodeId, Vec<usize>)>::new();
+            for from in (start..end).step_by(16) {
+                let at = if legal("vector-reads-past-fields", from + 16 <= end) {
+                    from
+                } else {
+                    end - 16
+                };
+                let wanted = (0..count)
+                    .map(|lane| lane * stride)
+                    .filter(|byte| (from..from + 16).contains(byte));
+                let wanted: Vec<usize> = wanted.map(|byte| ((byte - at) / size) as usize).collect();
+                if !wanted.is_empty() {
+                    sources.push((self.read(&first, &Poly::constant(base + at), ty, out), wanted));
+                }
+            }
+            self.merge(sources, ty)
+        });
+        parts.collect()
+    }
+
+    /// Packs the wanted lanes of the sources into one vector, two sources at a time.
+    fn merge(&mut self, mut sources: Vec<(NodeId, Vec<usize>)>, ty: Type) -> Option<NodeId> {
+        let count = ty.lane_count() as usize;
+        while sources.len() > 1 {
+            let merged = sources.chunks(2).map(|pair| {
+                let [(a, first), (b, second)] = pair else { return Some(pair[0].clone()) };
+                // A half from each source is what x86 shuffles in one instruction.
+                let split = if first.len().max(second.len()) <= count / 2
+                    && first.len() + second.len() < count
+                {
+                    count / 2
+                } else {
+                    first.len()
+                };
+                let pick = |lane: usize| match lane.checked_sub(split) {
+                    None => first[lane.min(first.len() - 1)],
+                    Some(lane) => count + second[lane.min(second.len() - 1)],
+                };
+                Some((
+                    self.shuffle(*a, *b, ty, pick)?,
+                    (0..first.len()).chain(split..split + second.len()).collect(),
+                ))
+            });
+            sources = merged.collect::<Option<_>>()?;
+        }
+        sources.pop().map(|source| source.0)
+    }
+
+    /// Vectorizes the store that `body` starts with, and those of the record's other fields if they
+    /// follow it. Returns how many it took.
+    pub(super) fn stores(&mut self, body: &[Stmt], out: &mut Vec<Stmt>) -> Option<usize> {
+        let Stmt::Store(value, ref access) = body[0] else { return None };
+        let ((first, stride), parts) = (self.first_lane(access)?, self.value(value)?);
+        if let Some((offsets, downward)) = self.contiguous(access, &stride) {
+            for (part, offset) in self.reversed(parts, downward)?.into_iter().zip(&offsets) {
+                out.push(Stmt::Store(part, first.moved(offset, self.ty(part))));
+            }
+            return Some(1);
+        }
+        if let Some(stores) = self.store_records(body, &first, &stride) {
+            let taken = stores.len() / parts.len();
+            out.extend(stores);
+            return Some(taken);
+        }
+        for lane in 0..self.lanes as usize {
+            out.push(Stmt::Store(
+                self.lane(&parts, lane)?,
+                first.moved(&(&stride * lane as i64), access.ty),
+            ));
+        }
+        Some(1)
+    }
+
+    fn store_records(&mut self, body: &[Stmt], first: &Access, stride: &Poly) -> Option<Vec<Stmt>> {
+        let (size, ty) = (first.bytes(), vector_of(first.ty));
+        let fields = stride
+            .as_constant()
+            .filter(|stride| stride % size == 0)
+            .map(|stride| stride / size)
+            .filter(|fields| (2..=MAX_FIELDS).contains(fields))?;
+        let access = body[0].access()?;
+        let stored = body.get(..fields as usize)?.iter().map(|stmt| match stmt {
+            Stmt::Store(value, other) if other.ty == access.ty && other.flags == access.flags => {
+                Some((access.distance(other)?, *value))
+            }
+            _ => None,
+        });
+        let mut stored: Vec<(i64, NodeId)> = stored.collect::<Option<_>>()?;
+        stored.sort_unstable();
+        legal(
+            "vector-whole-records",
+            stored.windows(2).all(|pair| pair[1].0.wrapping_sub(pair[0].0) == size),
+        )
+        .then_some(())?;
+        let values: Vec<Parts> =
+            stored.iter().map(|field| self.value(field.1)).collect::<Option<_>>()?;
+        let (count, fields) = (ty.lane_count() as usize, fields as usize);
+        let mut stores = Vec::new();
+        for part in 0..values[0].len() {
+            let mut vectors: Vec<NodeId> = values.iter().map(|value| value[part]).collect();
+            if fields.is_power_of_two() {
+                for _ in 0..fields.trailing_zeros() {
+                    let zips = (0..fields).map(|at| {
+                        let (a, b) = (vectors[at / 2], vectors[at / 2 + fields / 2]);
+                        self.shuffle(a, b, ty, |lane| {
+                            at % 2 * count / 2 + lane / 2 + lane % 2 * count
+                        })
+                    });
+                    vectors = zips.collect::<Option<_>>()?;
+                }
+            } else {
+                let triples = (0..fields).map(|at| {
+                    let (field, record) =
+                        (|lane| (at * count + lane) % fields, |lane| (at * count + lane) / fields);
+                    let two = self.shuffle(vectors[0], vectors[1], ty, |lane| {
+                        record(lane) + field(lane).min(1) * count
+                    })?;
+                    self.shuffle(two, vectors[2], ty, |lane| {
+                        if field(lane) == 2 { count + record(lane) } else { lane }
+                    })
+                });
+                vectors = triples.collect::<Option<_>>()?;
+            }
+            for (at, vector) in vectors.into_iter().enumerate() {
+                let offset = Poly::constant(stored[0].0 + 16 * (part * fields + at) as i64);
+                stores
+                    .push(Stmt::Store(vector, Access { mixed: true, ..first.moved(&offset, ty) }));
+            }
+        }
+        Some(stores)
+    }
+
+    pub(super) fn masked_store(
+        &mut self,
+        cond: NodeId,
+        value: NodeId,
+        access: &Access,
+        out: &mut Vec<Stmt>,
+    ) -> Option<()> {
+        let ((first, stride), ty) = (self.first_lane(access)?, vector_of(access.ty));
+        let (new, mask) = (self.value(value)?, self.mask(cond, access.ty.bits())?);
+        let unnoticed = legal("vector-invents-store", access.in_extent);
+        if let Some((offsets, downward)) = self.contiguous(access, &stride).filter(|_| unnoticed) {
+            let (new, mask) = (self.reversed(new, downward)?, self.reversed(mask, downward)?);
+            for ((new, mask), offset) in new.into_iter().zip(mask).zip(&offsets) {
+                let (old, mask) = (self.read(&first, offset, ty, out), self.cast(mask, ty));
+                out.push(Stmt::Store(
+                    self.plain(Opcode::Bitselect, &[mask, new, old])?,
+                    first.moved(offset, ty),
+                ));
+            }
+            return Some(());
+        }
+        let lanes = (0..self.lanes as usize).map(|lane| {
+            let store = Stmt::Store(
+                self.lane(&new, lane)?,
+                first.moved(&(&stride * lane as i64), access.ty),
+            );
+            let chosen = self.lane(&mask, lane)?;
+            Some(Stmt::If(self.nest.nodes.truth(chosen), vec![store], Vec::new()))
+        });
+        let lanes = lanes.collect::<Option<_>>()?;
+        out.push(Stmt::If(self.in_any_lane(cond)?, lanes, Vec::new()));
+        Some(())
+    }
+}

@@ -1,0 +1,167 @@
+//! Statements and variables in lanes.
+
+use super::{NO_LOWERING, Parts, Vectorizer, vector_of};
+use crate::nest::form::nodes::{NodeId, Op};
+use crate::nest::form::tree::{Stmt, Var};
+use crate::nest::schedule::legality::reduction;
+use crate::nest::tidy::reductions::joining;
+use crate::report::Note;
+use cranelift_codegen::ir::Opcode;
+use cranelift_codegen::ir::types::I8;
+
+impl Vectorizer<'_, '_> {
+    /// Gives a variable of the loop its vector variables, with the statements that fill them before
+    /// the loop and gather them after it.
+    pub(super) fn spread(
+        &mut self,
+        var: Var,
+        body: &[Stmt],
+        before: &mut Vec<Stmt>,
+        after: &mut Vec<Stmt>,
+    ) -> Option<()> {
+        let lane = self.nest.vars[var];
+        let ty = vector_of(lane);
+        if let Some(opcode) = reduction(body, var) {
+            let identity = self.nest.identity(opcode, lane);
+            let (sum, start) = (self.nest.vars.push(ty), self.splat(identity)?[0]);
+            before.push(Stmt::Set(sum, start));
+            let lanes = self.nest.get(sum, after);
+            let total = self.across(joining(opcode), lanes)?;
+            after.push(Stmt::Reduce(var, opcode, total));
+            self.sums.push(var);
+            self.vars.insert(var, [sum].into_iter().collect());
+            return Some(());
+        }
+        // It is private, so its value matters only if the loop leaves it to what follows.
+        let parts = (0..self.parts(lane.bits())).map(|_| self.nest.vars.push(ty)).collect();
+        let last = *self.vars.entry(var).or_insert(parts).last()?;
+        let start = self.nest.get(var, before);
+        before.push(Stmt::Set(last, self.splat(start)?[0]));
+        let lanes = self.nest.get(last, after);
+        after.push(Stmt::Set(var, self.lane(&[lanes], ty.lane_count() as usize - 1)?));
+        Some(())
+    }
+
+    pub(super) fn lane(&mut self, parts: &[NodeId], lane: usize) -> Option<NodeId> {
+        let ty = self.ty(parts[0]);
+        let count = ty.lane_count() as usize;
+        self.op(
+            Op::Lane(Opcode::Extractlane, (lane % count) as u8),
+            ty.lane_type(),
+            &[parts[lane / count]],
+        )
+    }
+
+    /// All the lanes of a vector joined into one value.
+    fn across(&mut self, opcode: Opcode, mut vector: NodeId) -> Option<NodeId> {
+        let ty = self.ty(vector);
+        let mut count = ty.lane_count() as usize;
+        while count > 2 {
+            let half = count / 2;
+            let Some(upper) = self.shuffle(vector, vector, ty, |lane| lane % half + half) else {
+                break;
+            };
+            (vector, count) = (self.plain(opcode, &[vector, upper])?, half);
+        }
+        let lanes: Parts =
+            (0..count).map(|lane| self.lane(&[vector], lane)).collect::<Option<_>>()?;
+        lanes.into_iter().reduce(|a, b| self.nest.nodes.binary(opcode, a, b))
+    }
+
+    /// Whether the condition holds in any lane.
+    pub(super) fn in_any_lane(&mut self, cond: NodeId) -> Option<NodeId> {
+        let mask = self.derive_mask(cond, self.floor())?;
+        let any = self.joined(Opcode::Bor, mask)?;
+        self.op(Op::Plain(Opcode::VanyTrue), I8, &[any])
+    }
+
+    fn joined(&mut self, opcode: Opcode, mut parts: Parts) -> Option<NodeId> {
+        while parts.len() > 1 {
+            parts = parts.chunks(2).map(|pair| self.plain(opcode, pair)).collect::<Option<_>>()?;
+        }
+        parts.pop()
+    }
+
+    pub(super) fn body(&mut self, body: &[Stmt]) -> Result<Vec<Stmt>, Note> {
+        let (mut out, mut at) = (Vec::new(), 0);
+        while let Some(stmt) = body.get(at) {
+            let refusal =
+                stmt.access().map_or(NO_LOWERING.note(), |access| NO_LOWERING.at(access.inst));
+            let lanes_differ = stmt.var().is_some_and(|var| self.vars.contains_key(&var))
+                || stmt.uses().iter().any(|&node| self.varies(node));
+            at += match stmt {
+                Stmt::Store(..) => self.stores(&body[at..], &mut out).ok_or(refusal)?,
+                Stmt::If(..) | Stmt::Loop(_) if !lanes_differ => {
+                    let mut copy = stmt.clone();
+                    self.scalar.shallow(&mut self.nest.nodes, &mut copy);
+                    for inner in copy.bodies_mut() {
+                        *inner = self.body(inner)?;
+                    }
+                    out.push(copy);
+                    1
+                }
+                _ if !lanes_differ => {
+                    out.push(self.scalar.copy(&mut self.nest.nodes, stmt));
+                    1
+                }
+                _ => self.statement(stmt, body, &mut out).map(|()| 1).ok_or(refusal)?,
+            };
+        }
+        Ok(out)
+    }
+
+    fn statement(&mut self, stmt: &Stmt, body: &[Stmt], out: &mut Vec<Stmt>) -> Option<()> {
+        match *stmt {
+            Stmt::Load(def, ref access) => {
+                let parts = self.load(access, body, out)?;
+                self.defs.insert(def, parts);
+            }
+            Stmt::Get(def, var) => {
+                let parts = self.vars[&var]
+                    .clone()
+                    .into_iter()
+                    .map(|part| self.nest.get(part, out))
+                    .collect();
+                self.defs.insert(def, parts);
+            }
+            Stmt::Set(var, value) => {
+                let parts = self.value(value)?;
+                out.extend(
+                    self.vars.get(&var)?.iter().zip(parts).map(|(&var, part)| Stmt::Set(var, part)),
+                );
+            }
+            Stmt::Reduce(var, opcode, value) => {
+                let mixes = self.sums.contains(&var);
+                let mut parts = match opcode {
+                    Opcode::Iadd if mixes => {
+                        self.partial_sums(value, self.nest.vars[var].bits())?
+                    }
+                    _ => self.value(value)?,
+                };
+                self.plain(opcode, &[parts[0], parts[0]])?;
+                if mixes {
+                    parts = [self.joined(joining(opcode), parts)?].into_iter().collect();
+                }
+                out.extend(
+                    self.vars[&var]
+                        .iter()
+                        .zip(parts)
+                        .map(|(&var, part)| Stmt::Reduce(var, opcode, part)),
+                );
+            }
+            Stmt::If(cond, ref then, ref otherwise) if otherwise.is_empty() => match then[..] {
+                [Stmt::Store(value, ref access)] => self.masked_store(cond, value, access, out)?,
+                [Stmt::Set(done, _), Stmt::Break] => {
+                    out.push(Stmt::If(
+                        self.in_any_lane(cond)?,
+                        vec![Stmt::Set(done, self.counter), Stmt::Break],
+                        Vec::new(),
+                    ));
+                }
+                _ => return None,
+            },
+            _ => return None,
+        }
+        Some(())
+    }
+}
