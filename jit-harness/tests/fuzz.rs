@@ -53,7 +53,6 @@ fn generated_programs_are_valid_and_keep_their_behaviour() {
 }
 
 #[test]
-#[ignore = "some transforms are not in the pipeline"]
 fn every_transform_fires_and_guards_go_both_ways() {
     let statistics = run_clean(&Campaign { jobs: 2, ..Campaign::new(2, 6000) });
     let idle: Vec<_> = Pass::ALL.iter().filter(|&&pass| statistics.fired(pass) == 0).collect();

@@ -182,17 +182,6 @@ impl<'a> Aliases<'a> {
             _ => effect.may_write() && location.private.is_none() && !location.flags.readonly(),
         }
     }
-
-    /// Whether an instruction with this effect may read `location`, as for [`Self::may_alias`].
-    pub fn may_read(&self, effect: &Effect, location: &Location) -> bool {
-        match effect {
-            Effect::Load(access) => self.may_alias(&self.locate(access), location),
-            Effect::Call { behaviour: Callee::ReadOnly, .. } | Effect::Fence | Effect::Opaque => {
-                location.private.is_none()
-            }
-            _ => false,
-        }
-    }
 }
 
 /// Whether two instructions, neither of them a branch, differ in nothing but their operands.

@@ -163,7 +163,7 @@ fn run(unit: &mut Unit, id: LoopId, early: bool) -> Outcome {
                 .copied()
                 .filter(|&block| unit.flow.headed_by(block).is_some());
             let originals: Vec<Block> = originals.collect();
-            let fresh = emit::emit(unit.func, &mut nest, &plan.body, &plan.entry);
+            let fresh = emit::emit(unit.func, unit.effects, &mut nest, &plan.body, &plan.entry);
             originals.into_iter().chain(fresh).for_each(|header| unit.mark_finished(header));
         }
         Err(refusal) => {

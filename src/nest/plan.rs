@@ -102,7 +102,7 @@ impl Nest<'_> {
             note.2.is_ok()
                 && matches!(note.0, Pass::Vectorize | Pass::Interchange | Pass::Jam | Pass::Tile)
         });
-        if !reordered && !(forced && self.random(2) == 0) {
+        if !(reordered || forced && self.random(2) == 0) {
             if irregular && !innermost {
                 return Err(INNER_IRREGULAR.note());
             } else if early && self.may_improve(shape, id, irregular) {

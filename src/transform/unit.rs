@@ -23,13 +23,15 @@ reasons! {
         hint "raise `budget.growth`, or use the numeric level";
 }
 
+/// Whose decision it is, whether it was applied, why, and the header of the inner loop that it is
+/// about, if not the one offered.
+pub type Decision = (Pass, bool, Note, Option<Block>);
+
 /// What a transform says of one loop.
 #[derive(Default)]
 pub struct Outcome {
-    /// Each decision: whose it is, whether it was applied, why, and the header of the inner loop
-    /// that it is about, if not the one offered. The function must be unchanged
-    /// unless one was applied.
-    pub notes: SmallVec<[(Pass, bool, Note, Option<Block>); 2]>,
+    /// The function must be unchanged unless one of these was applied.
+    pub notes: SmallVec<[Decision; 2]>,
 }
 
 impl Outcome {
@@ -53,10 +55,6 @@ impl Outcome {
     pub fn push_about(&mut self, header: Block, pass: Pass, result: Result<Note, Note>) {
         let (Ok(note) | Err(note)) = result;
         self.notes.push((pass, result.is_ok(), note, Some(header)));
-    }
-
-    pub fn changed(&self) -> bool {
-        self.notes.iter().any(|note| note.1)
     }
 }
 

@@ -3,9 +3,11 @@
 //! Each condition is a number that is negative when it fails, so the guard is an `or` of them and
 //! one branch for each load that must wait for the conditions before it.
 
+use super::anchor::anchor_invariants;
 use super::{Emitter, Values, confines, plain_flags};
 use crate::analysis::poly::{Poly, Symbol};
 use crate::ir::edges::{Edge, funnel};
+use crate::ir::effects::Effects;
 use crate::ir::terminator;
 use crate::nest::Nest;
 use crate::nest::form::nodes::{Kind, NodeId, Timing};
@@ -30,7 +32,13 @@ pub struct Entry {
 }
 
 /// Emits `body` behind its guard. Returns the headers of the new loops.
-pub fn emit(func: &mut Function, nest: &mut Nest, body: &[Stmt], entry: &Entry) -> Vec<Block> {
+pub fn emit(
+    func: &mut Function,
+    effects: &Effects,
+    nest: &mut Nest,
+    body: &[Stmt],
+    entry: &Entry,
+) -> Vec<Block> {
     let header = entry.entry.target(func);
     let srcloc = func.srcloc(terminator(func, entry.back_edge.from));
     let guard = funnel(func, &[entry.entry]);
@@ -52,6 +60,7 @@ pub fn emit(func: &mut Function, nest: &mut Nest, body: &[Stmt], entry: &Entry) 
         walk: Default::default(),
         breaks: Vec::new(),
         headers: vec![guard],
+        innermost: Vec::new(),
     };
     if entry.strips {
         for (index, &start) in starts.iter().enumerate() {
@@ -70,6 +79,9 @@ pub fn emit(func: &mut Function, nest: &mut Nest, body: &[Stmt], entry: &Entry) 
     emitter.jump(header, &starts);
     if let Some(deadline) = entry.deadline.filter(|_| entry.strips) {
         emitter.retry_after_poll(entry.back_edge, deadline);
+    }
+    for lp in emitter.innermost.iter().filter(|_| !emitter.nest.target.hoists_invariants) {
+        anchor_invariants(emitter.func, effects, lp);
     }
     emitter.headers
 }

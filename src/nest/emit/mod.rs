@@ -3,6 +3,7 @@
 //! It knows nothing of schedules or vectors, which have already been spelled out in the tree.
 
 mod addresses;
+mod anchor;
 mod entry;
 mod values;
 
@@ -13,7 +14,7 @@ use super::Nest;
 use super::form::nodes::NodeId;
 use super::form::tree::{Access, Confine, Leave, Loop, Stmt, Var, any, assigned};
 use crate::ir::block_before;
-use crate::ir::edges::as_args;
+use crate::ir::edges::{Edge, as_args};
 use crate::ir::fold::is_word;
 use addresses::Walk;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -51,6 +52,7 @@ struct Emitter<'e, 'a> {
     /// For each loop around, the block after it and the variables that it passes there.
     breaks: Vec<(Block, SmallVec<[Var; 8]>)>,
     headers: Vec<Block>,
+    innermost: Vec<anchor::Emitted>,
 }
 
 fn confines(body: &[Stmt]) -> bool {
@@ -282,6 +284,7 @@ impl Emitter<'_, '_> {
                 entering.iter().map(|&value| emitter.func.dfg.value_type(value)).collect();
             let (header, params) = emitter.new_block(types);
             emitter.jump(header, &entering);
+            let entry = Edge::only(emitter.block);
             emitter.block = header;
             emitter.headers.push(header);
             walk.cursors.iter_mut().zip(&params).for_each(|(cursor, &param)| cursor.now = param);
@@ -304,6 +307,15 @@ impl Emitter<'_, '_> {
                 let values = emitter.read(&vars);
                 next.extend_from_slice(&values);
                 emitter.at().ins().brif(more, header, &as_args(&next), after, &as_args(&values));
+                if walk.innermost {
+                    let made = header.as_u32()..emitter.func.dfg.num_blocks() as u32;
+                    let back_edge = Edge { from: emitter.block, arm: 0 };
+                    emitter.innermost.push(anchor::Emitted {
+                        entry,
+                        back_edge,
+                        blocks: made.map(Block::from_u32).collect(),
+                    });
+                }
             }
         });
         self.block = after;

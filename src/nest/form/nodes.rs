@@ -184,10 +184,6 @@ impl Nodes {
         id
     }
 
-    pub fn len(&self) -> usize {
-        self.nodes.len()
-    }
-
     pub fn operands(&self, id: NodeId) -> Args {
         operands(&self[id].kind)
     }

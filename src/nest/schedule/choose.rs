@@ -238,7 +238,7 @@ impl Search<'_, '_> {
         };
         if may_vectorize && height <= 2 {
             let vector = candidate.vector.take().unwrap_or_else(|| self.vector_form(&candidate.lp));
-            candidate.vector = Some(vector.and_then(|(lanes, mut vector)| {
+            candidate.vector = Some(vector.map(|(lanes, mut vector)| {
                 let vector_trips = vector.lp.trips;
                 let once = self.as_it_is(&mut vector, jams, vector_trips, false);
                 let searches = any(&vector.lp.body, |stmt| matches!(stmt, Stmt::Break));
@@ -258,7 +258,7 @@ impl Search<'_, '_> {
                         break;
                     }
                 }
-                Ok((lanes, vector))
+                (lanes, vector)
             }));
         }
         for &copies in factors {

@@ -144,8 +144,8 @@ fn vector_count(
 
 /// Whether x86 has one instruction for the shuffle: of one source, `shufps`, or an unpack.
 fn is_one_shuffle(bytes: [u8; 16]) -> bool {
-    let words =
-        (0..16).all(|at| bytes[at] == bytes[at & !3] + (at as u8 & 3) && bytes[at & !3] % 4 == 0);
+    let words = (0..16)
+        .all(|at| bytes[at] == bytes[at & !3] + (at as u8 & 3) && bytes[at & !3].is_multiple_of(4));
     let halves = (bytes[0] < 16) == (bytes[4] < 16) && (bytes[8] < 16) == (bytes[12] < 16);
     let unpacks = [1, 2, 4].into_iter().any(|size: u8| {
         (0..16).all(|at: u8| {
