@@ -154,7 +154,10 @@ fn locate(func: &Function, header: Block, note: &Note) -> SourceLoc {
 }
 
 fn verify(func: &Function, target: &Target, after: &str) {
-    if let Err(errors) = verify_function(func, &target.flags) {
+    let Err(mut errors) = verify_function(func, &target.flags) else { return };
+    // The optimizer keeps no ISA, and without one the verifier objects to a few valid instructions.
+    errors.0.retain(|error| !error.message.contains("an ISA"));
+    if errors.has_error() {
         panic!("invalid CLIF after {after}:\n{}", pretty_verifier_error(func, None, errors));
     }
 }

@@ -13,6 +13,7 @@ pub mod peel;
 pub mod promote;
 pub mod rotate;
 pub mod simplify;
+pub mod thread;
 pub mod unit;
 pub mod unroll;
 pub mod unswitch;

@@ -4,7 +4,7 @@
 //! is used outside except through those edges, so a transform and the analyses after it never look
 //! at the rest of the function.
 
-use super::{canonical, lcssa, simplify};
+use super::{canonical, lcssa, simplify, thread};
 use crate::analysis::flow::{Flow, LoopId};
 use crate::analysis::scev::{Guard, Scev};
 use crate::ir::clone::{Copies, clone_blocks};
@@ -195,7 +195,9 @@ impl<'a> Unit<'a> {
         loop {
             simplify::remove_trivial_params(self.func, self.flow);
             rounds += 1;
-            if !simplify::fold(self.func, self.flow, rounds < MAX_FOLDING_ROUNDS) {
+            let branches = rounds < MAX_FOLDING_ROUNDS;
+            let edge_went = simplify::fold(self.func, self.flow, branches);
+            if !(edge_went || branches && thread::run(self.func, self.flow)) {
                 break;
             }
             self.analyze();
