@@ -6,7 +6,6 @@
 
 use super::flow::Flow;
 use super::slots::Slots;
-use crate::facts::Callee;
 use crate::ir::effects::{Access, Effect, Effects};
 use crate::ir::fold::{constant, signed};
 use crate::ir::{defining_block, defining_inst};

@@ -41,6 +41,8 @@ const MAX_NUMERIC_ACCESSES: usize = 160;
 /// The speed-up that a fast copy must promise, by level.
 const MIN_GAIN: f32 = 1.3;
 const MIN_NUMERIC_GAIN: f32 = 1.05;
+/// What the calls of fuel checks and polls cost a loop in spills, measured on PolyBench.
+const INTERRUPT_FACTOR: f32 = 1.4;
 /// A loop that cannot run more often is left to full unrolling.
 const MIN_TRIPS: i128 = 6;
 
@@ -65,14 +67,8 @@ impl Nest<'_> {
         early: bool,
     ) -> Result<Option<Plan>, Note> {
         let lifted = lift(self, shape, id, self.screen(shape, id)?)?;
-        let Lifted {
-            mut body,
-            checks_removed,
-            loads_hoisted,
-            interrupts_removed,
-            strips,
-            deadline,
-        } = lifted;
+        let Lifted { mut body, checks_removed, loads_hoisted, interrupts_removed, strips, poll } =
+            lifted;
         let root = root_of(&body).expect("a lifted nest has a loop").with_body(Vec::new());
         let (most, forced) = (self.nodes.interval(&root.count).1, self.options.forced());
         let innermost = shape.flow.loops[id].height == 1;
@@ -89,7 +85,8 @@ impl Nest<'_> {
         self.forward(&mut body, Through::Variables);
         self.prune(&mut body, &[]);
         self.faults_commute = self.may_reorder_faults(&body);
-        let before = self.original_cycles(&body);
+        let before = self.original_cycles(&body)
+            * if interrupts_removed > 0 { INTERRUPT_FACTOR } else { 1.0 };
         let irregular = any(&body, |stmt| {
             self.is_pinned(stmt) && !is_last(stmt, &body)
                 || stmt.access().is_some_and(|access| access.base.is_some())
@@ -145,11 +142,10 @@ impl Nest<'_> {
         let size = guard.cost() + self.instructions(&body);
         let entry = Entry {
             entry: shape.flow.entry(id),
-            back_edge: shape.flow.back_edge(id),
             guard,
             threshold,
-            strips,
-            deadline,
+            poll,
+            has_calls: interrupts_removed > 0,
         };
         Ok(Some(Plan { body, entry, size }))
     }
@@ -285,7 +281,7 @@ impl Nest<'_> {
         };
         self.apply_tiles(body, &tilings);
         if options.is_enabled(Pass::GuardMemory) {
-            *promoted += self.promote(body, Cells::All);
+            *promoted += self.promote(body, Cells::All) + self.split_at_pivots(body);
         }
         self.simplify(body);
         let plan = self.choose(body);

@@ -6,29 +6,30 @@
 use super::anchor::anchor_invariants;
 use super::{Emitter, Values, confines, plain_flags};
 use crate::analysis::poly::{Poly, Symbol};
-use crate::ir::edges::{Edge, funnel};
+use crate::ir::clone::clone_blocks;
+use crate::ir::edges::{Edge, funnel, successors};
 use crate::ir::effects::Effects;
-use crate::ir::terminator;
+use crate::ir::{map_operands, terminator};
+use crate::mutants::waived;
 use crate::nest::Nest;
 use crate::nest::form::nodes::{Kind, NodeId, Timing};
 use crate::nest::form::tree::Stmt;
+use crate::nest::lift::Poll;
 use crate::nest::prove::guard::{Guard, stage};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I64};
-use cranelift_codegen::ir::{Block, ExternalName, Function, InstBuilder, Value};
+use cranelift_codegen::ir::{Block, ExternalName, Function, InstBuilder, InstructionData, Value};
 use std::collections::BTreeMap;
 
 /// How the fast nest is attached to the original.
 pub struct Entry {
     pub entry: Edge,
-    pub back_edge: Edge,
     pub guard: Guard,
     /// A count, and the least value for which the rest of the guard is worth evaluating.
     pub threshold: Option<(Poly, i64)>,
-    /// Whether the guard is passed again between strips.
-    pub strips: bool,
-    /// The header's parameter that changes when a poll fires.
-    pub deadline: Option<usize>,
+    pub poll: Option<Poll>,
+    /// Whether the original makes calls, as its fuel checks and polls do.
+    pub has_calls: bool,
 }
 
 /// Emits `body` behind its guard. Returns the headers of the new loops.
@@ -40,11 +41,11 @@ pub fn emit(
     entry: &Entry,
 ) -> Vec<Block> {
     let header = entry.entry.target(func);
-    let srcloc = func.srcloc(terminator(func, entry.back_edge.from));
+    let srcloc = func.srcloc(terminator(func, header));
     let guard = funnel(func, &[entry.entry]);
     let jump = terminator(func, guard);
     func.layout.remove_inst(jump);
-    let starts = Values::from_slice(func.dfg.block_params(guard));
+    let mut starts = Values::from_slice(func.dfg.block_params(guard));
     let mut emitter = Emitter {
         func,
         nest,
@@ -61,25 +62,25 @@ pub fn emit(
         breaks: Vec::new(),
         headers: vec![guard],
         innermost: Vec::new(),
+        detaches: entry.has_calls,
     };
-    if entry.strips {
-        for (index, &start) in starts.iter().enumerate() {
-            let param = emitter.func.dfg.block_params(header)[index];
-            let node = emitter.nest.nodes.value(param, emitter.func.dfg.value_type(param), None);
-            emitter.learn(node, start);
-        }
+    if let Some(poll) = entry.poll.as_ref().filter(|_| !waived("poll-before-guard")) {
+        emitter.poll(poll, &mut starts);
     }
+    for (index, &start) in starts.iter().enumerate() {
+        let param = emitter.func.dfg.block_params(header)[index];
+        let node = emitter.nest.nodes.value(param, emitter.func.dfg.value_type(param), None);
+        emitter.learn(node, start);
+    }
+    let unguarded = emitter.block;
     let fallback = emitter.new_block([]).0;
     emitter.check(entry, fallback, confines(body));
-    let guarded = emitter.block != guard;
+    let guarded = emitter.block != unguarded;
     emitter.trace(guarded, 1);
     emitter.body(body);
     emitter.block = fallback;
     emitter.trace(guarded, 0);
     emitter.jump(header, &starts);
-    if let Some(deadline) = entry.deadline.filter(|_| entry.strips) {
-        emitter.retry_after_poll(entry.back_edge, deadline);
-    }
     for lp in emitter.innermost.iter().filter(|_| !emitter.nest.target.hoists_invariants) {
         anchor_invariants(emitter.func, effects, lp);
     }
@@ -94,16 +95,44 @@ impl Emitter<'_, '_> {
         }
     }
 
-    /// Sends the original back to the guard once it has handled a poll.
-    fn retry_after_poll(&mut self, back_edge: Edge, deadline: usize) {
-        self.block = funnel(self.func, &[back_edge]);
-        let jump = terminator(self.func, self.block);
-        self.func.layout.remove_inst(jump);
-        let next = Values::from_slice(self.func.dfg.block_params(self.block));
-        let old = self.func.dfg.block_params(self.header)[deadline];
-        let fired = self.at().ins().icmp(IntCC::NotEqual, next[deadline], old);
-        self.leave_if(fired, self.guard, &next);
-        self.jump(self.header, &next);
+    /// Emits a copy of the loop's poll, and updates the deadline among `starts`.
+    fn poll(&mut self, poll: &Poll, starts: &mut Values) {
+        let dfg = &self.func.dfg;
+        let branch = terminator(self.func, poll.block);
+        let (now, test) =
+            (dfg.first_result(poll.load), dfg.value_def(dfg.inst_args(branch)[0]).unwrap_inst());
+        let InstructionData::Load { arg, offset, flags, .. } = dfg.insts[poll.load] else {
+            unreachable!("a poll loads")
+        };
+        let (flags, ty) = (dfg.mem_flags[flags], dfg.value_type(now));
+        let mut copies = clone_blocks(self.func, &poll.slow, self.header);
+        copies.values.extend(
+            poll.deadline
+                .map(|index| (self.func.dfg.block_params(self.header)[index], starts[index])),
+        );
+        // Cranelift could take a plain load for redundant with an earlier one.
+        let address = self.at().ins().iadd_imm_s(arg, i64::from(offset));
+        copies.values.insert(now, self.at().ins().atomic_load(ty, flags, address));
+        for inst in [test, branch] {
+            let copy = copies.inst(self.func, inst);
+            self.func.layout.append_inst(copy, self.block);
+        }
+        let slow = Edge { from: self.block, arm: 0 };
+        slow.retarget(self.func, copies.block(poll.slow[0]));
+        let old_join = slow.sibling().target(self.func);
+        let (join, deadline) = self.new_block(poll.deadline.map(|_| ty));
+        let mut rejoining = vec![slow.sibling()];
+        for block in poll.slow.iter().map(|&block| copies.block(block)) {
+            for inst in self.func.layout.block_insts(block).collect::<Vec<_>>() {
+                map_operands(self.func, inst, |value| copies.value(value));
+            }
+            rejoining.extend(
+                successors(self.func, block).filter(|edge| edge.1 == old_join).map(|edge| edge.0),
+            );
+        }
+        rejoining.into_iter().for_each(|edge| edge.retarget(self.func, join));
+        poll.deadline.into_iter().for_each(|index| starts[index] = deadline[0]);
+        self.block = join;
     }
 
     fn or(&mut self, so_far: Option<Value>, value: Value) -> Option<Value> {
@@ -119,8 +148,6 @@ impl Emitter<'_, '_> {
             address = self.clamp(failed, false, address);
         }
         let value = match load.timing {
-            // Cranelift would take a plain load for redundant with an earlier one.
-            Timing::Volatile => self.at().ins().atomic_load(ty, load.flags, address),
             Timing::Anytime => self.at().ins().load(ty, load.flags, address, 0),
             Timing::Staged => self.at().ins().load(ty, plain_flags(load.flags), address, 0),
         };

@@ -19,7 +19,7 @@ use crate::ir::fold::is_word;
 use addresses::Walk;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::types::{F32, F64, I32, I64};
 use cranelift_codegen::ir::{
     AbiParam, Block, ExtFuncData, ExternalName, Function, Inst, InstBuilder, MemFlagsData, Opcode,
     Signature, SourceLoc, Type, Value,
@@ -53,6 +53,8 @@ struct Emitter<'e, 'a> {
     breaks: Vec<(Block, SmallVec<[Var; 8]>)>,
     headers: Vec<Block>,
     innermost: Vec<anchor::Emitted>,
+    /// Whether floats are copied on their way into and out of the nest.
+    detaches: bool,
 }
 
 fn confines(body: &[Stmt]) -> bool {
@@ -94,6 +96,13 @@ impl Emitter<'_, '_> {
             let zero = self.nest.nodes.zero(self.nest.vars[var]);
             self.value(zero)
         })
+    }
+
+    /// The register allocator gives a parameter and all its arguments one home. If the original
+    /// passes the same parameter across a call, that home is the stack, so a copy keeps them apart.
+    fn detached(&mut self, value: Value) -> Value {
+        let float = matches!(self.func.dfg.value_type(value), F32 | F64);
+        if self.detaches && float { self.at().ins().fcopysign(value, value) } else { value }
     }
 
     fn read(&mut self, vars: &[Var]) -> Values {
@@ -165,7 +174,11 @@ impl Emitter<'_, '_> {
                 let value = self.var(*var);
                 self.learn(*def, value);
             }
-            Stmt::Set(var, value) => self.vars[*var] = Some(self.value(*value)),
+            Stmt::Set(var, node) => {
+                let value = self.value(*node);
+                self.vars[*var] =
+                    Some(if self.nest.nodes[*node].fixed { self.detached(value) } else { value });
+            }
             Stmt::Reduce(var, opcode, value) => {
                 let (old, value, ty) = (self.var(*var), self.value(*value), self.nest.vars[*var]);
                 self.vars[*var] = Some(self.plain(*opcode, ty, &[old, value]));
@@ -185,6 +198,7 @@ impl Emitter<'_, '_> {
                     (self.values(args), self.nest.nodes.constant(*cond) == Some(1));
                 let target = if let Leave::To(block) = *leave { block } else { self.guard };
                 if always {
+                    let args: Values = args.iter().map(|&arg| self.detached(arg)).collect();
                     self.jump(target, &args);
                     return false;
                 }

@@ -272,7 +272,10 @@ impl Nodes {
             (Smin, _) if ra.1 <= rb.0 => return Some(a),
             (Smax, _) if ra.0 >= rb.1 => return Some(a),
             (Imul, _) => self.poly(a)?.times(&self.poly(b)?)?,
-            (Ishl, Some(by)) => &self.poly(a)? * 1i64.wrapping_shl(by as u32 % bits),
+            (Ishl, Some(by)) => {
+                let by = by as u32 % bits;
+                &self.poly(a).or_else(|| self.complement(a, bits - by))? * 1i64.wrapping_shl(by)
+            }
             (Udiv, Some(by)) if by.is_power_of_two() => {
                 let shift = self.int(ty, by.trailing_zeros().into());
                 return Some(self.binary(Ushr, a, shift));
@@ -287,6 +290,7 @@ impl Nodes {
             {
                 return Some(self.operands(a)[0]);
             }
+            (Bxor, Some(flipped)) => self.flip(a, flipped, bits)?,
             // LLVM writes an addition as `or` when no carry can arise.
             (Bor, Some(low)) if low < 1 << 16 => {
                 let (poly, unit) = (self.poly(a)?, (low + 1).next_power_of_two() as i64);
@@ -296,6 +300,20 @@ impl Nodes {
             _ => return None,
         };
         Some(self.affine(ty, poly))
+    }
+
+    /// The low `bits` bits of a polynomial with some bits flipped.
+    fn complement(&mut self, id: NodeId, bits: u32) -> Option<Poly> {
+        let (Opcode::Bxor, &[a, flipped]) = self.plain(id)? else { return None };
+        self.flip(a, self.constant(flipped)? as u64, bits)
+    }
+
+    /// LLVM writes `c - x` as `x ^ c` when `c` has every bit that `x` may have.
+    fn flip(&mut self, a: NodeId, flipped: u64, bits: u32) -> Option<Poly> {
+        let poly = self.poly(a).filter(|_| !self[a].fixed)?;
+        let zeros = poly.terms().iter().map(|term| term.1.trailing_zeros()).min()?;
+        let spared = if zeros == 0 { 0 } else { mask(zeros) };
+        ((flipped | spared) & mask(bits) == mask(bits)).then(|| &-&poly + flipped as i64)
     }
 
     fn simplify_select(&mut self, cond: NodeId, a: NodeId, b: NodeId) -> NodeId {

@@ -87,8 +87,6 @@ pub enum Timing {
     Anytime,
     /// Once the conditions on all earlier loads have passed.
     Staged,
-    /// Any time, but afresh, since another thread changes the word.
-    Volatile,
 }
 
 #[derive(Clone, Debug)]

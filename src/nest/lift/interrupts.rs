@@ -4,22 +4,24 @@
 //! per loop. The guard checks that even the costliest path cannot exhaust the fuel. If it might,
 //! the original runs, and stops where it always did.
 //!
-//! *Polls.* The guard polls, and leaves a poll that fires to the original. A nest that may run
-//! longer than the interval runs in strips of its outermost loop, with the guard before each.
+//! *Polls.* A copy of the outermost loop's poll runs before the guard, so whatever its handler does
+//! to memory comes first. A nest that may run longer than the interval runs in strips of that loop,
+//! with the poll and the guard before each.
 
 use super::shape::Shape;
 use super::{FUEL_SHAPE, Lift, Lifter, POLL_SHAPE, STRIP_TOO_LONG};
+use crate::analysis::flow::LoopId;
 use crate::analysis::poly::Poly;
-use crate::ir::defining_inst;
 use crate::ir::edges::{Edge, successors};
 use crate::ir::effects::Effect;
-use crate::ir::fold::constant;
+use crate::ir::fold::{constant, is_word};
+use crate::ir::{defining_block, defining_inst};
 use crate::mutants::waived;
-use crate::nest::form::nodes::{NodeId, Op};
+use crate::nest::form::nodes::NodeId;
 use crate::nest::form::tree::{Loop, Stmt, Var, edit_loops};
 use crate::nest::prove::needs::{Space, Trust};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I8, I64};
+use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Block, FuncRef, Inst, InstructionData, Opcode, Value};
 
 /// More fuel than this counts as this much, to keep the guard's arithmetic small.
@@ -28,7 +30,18 @@ const PLENTY: i64 = 1 << 55;
 /// A branch whose first arm is the slow path of a fuel check or a poll.
 pub enum Interrupt {
     Fuel(Value),
-    Poll { cc: IntCC, load: Inst, deadline: Value },
+    Poll { load: Inst },
+}
+
+/// The poll that a loop starts with, in a form that can be copied in front of it.
+pub struct Poll {
+    /// Ends with the branch.
+    pub block: Block,
+    pub load: Inst,
+    /// The header's parameter that holds the deadline. The slow path may pass on a new one.
+    pub deadline: Option<usize>,
+    /// The blocks of the slow path, each after its dominators.
+    pub slow: Vec<Block>,
 }
 
 impl Shape<'_> {
@@ -64,7 +77,51 @@ impl Shape<'_> {
         let near = successors(func, slow).map(|edge| edge.1).chain([slow]);
         let handled = near.into_iter().any(|block| self.calls(block, &facts.polls));
         (shared && handled && func.layout.inst_block(load) == Some(block))
-            .then_some(Interrupt::Poll { cc, load, deadline: args[1] })
+            .then_some(Interrupt::Poll { load })
+    }
+
+    /// The poll at the top of the loop, after any fuel check.
+    pub fn leading_poll(self, id: LoopId) -> Option<Poll> {
+        let (func, flow, header) = (self.func, self.flow, self.flow.loops[id].header);
+        let fast = |from| Edge { from, arm: 1 };
+        let block = match self.interrupt(header)? {
+            Interrupt::Fuel(_) => fast(header).target(func),
+            Interrupt::Poll { .. } => header,
+        };
+        let Interrupt::Poll { load } = self.interrupt(block)? else { return None };
+        let test = func.dfg.inst_args(defining_inst(func, self.condition(block))?);
+        let deadline = func.dfg.block_params(header).iter().position(|&param| param == test[1]);
+        let (start, join) = (fast(block).sibling(), fast(block).target(func));
+        let slow: Vec<Block> = flow
+            .body(id)
+            .iter()
+            .copied()
+            .filter(|&at| flow.dominates(start.target(func), at))
+            .collect();
+        let known = |value: Value| {
+            let home = defining_block(func, value);
+            !flow.contains(id, home)
+                || slow.contains(&home)
+                || value == test[0]
+                || value == test[1] && deadline.is_some()
+        };
+        let closed = slow.iter().all(|&at| {
+            successors(func, at).all(|edge| edge.1 == join || slow.contains(&edge.1))
+                && func.layout.block_insts(at).all(|inst| func.dfg.inst_values(inst).all(known))
+        });
+        let passed = fast(block).values(func)?;
+        let plain = passed.len() == usize::from(deadline.is_some())
+            && passed.iter().all(|&value| value == test[1]);
+        let flags = func.dfg.insts[load].memflags_data(&func.dfg)?;
+        let readable = flags.notrap() && flags.aligned() && is_word(func.dfg.value_type(test[0]));
+        let inputs =
+            known(test[1]) && known(func.dfg.inst_args(load)[0]) && start.args(func).is_empty();
+        (closed && plain && readable && inputs && !slow.contains(&join)).then_some(Poll {
+            block,
+            load,
+            deadline,
+            slow,
+        })
     }
 }
 
@@ -76,32 +133,12 @@ impl Lifter<'_, '_> {
                 let fuel = self.value(fuel)?;
                 self.fuel_checks.push(fuel);
             }
-            Interrupt::Poll { cc, load, deadline } if self.polls == 0 => {
-                let (deadline, param) = self
-                    .value(deadline)
-                    .ok()
-                    .and_then(|node| self.at_entry(node))
-                    .ok_or(POLL_SHAPE.at(load))?;
-                let now = self.volatile_load(load).ok_or(POLL_SHAPE.at(load))?;
-                let fires = self.nest.nodes.raw(Op::Icmp(cc), I8, &[now, deadline]);
-                let fires = self.nest.nodes.symbol(fires);
-                if !waived("poll-in-guard") {
-                    self.nest.needs.push([-&fires].into_iter().collect());
-                }
-                (self.polls, self.deadline) = (1, param);
+            Interrupt::Poll { load } => {
+                self.poll.as_ref().ok_or(POLL_SHAPE.at(load))?;
+                self.polls += 1;
             }
-            Interrupt::Poll { .. } => self.polls += 1,
         }
         Ok(())
-    }
-
-    /// What a parameter holds when the nest is entered, and which of the root's it comes from.
-    fn at_entry(&self, mut node: NodeId) -> Option<(NodeId, Option<usize>)> {
-        let mut param = None;
-        while !self.nest.nodes[node].fixed {
-            (node, param) = self.initial.get(&node).map(|&(start, index)| (start, Some(index)))?;
-        }
-        Some((node, param))
     }
 
     /// The greatest total of `cost` over one run of `body`, as a fixed polynomial.

@@ -48,7 +48,7 @@ impl Lifter<'_, '_> {
         if test.is_none() && !is_root {
             return Err(uncounted);
         }
-        if is_root && self.strips {
+        if is_root {
             self.restart_anywhere(id, &mut starts);
         }
         let counter = self.nest.nodes.counter();
@@ -83,13 +83,6 @@ impl Lifter<'_, '_> {
         let scope = self.enter(Around::Loop(counter, count.clone()));
         let mut body = Vec::new();
         let current = self.read(&params, &mut Rewrite::default(), &mut body);
-        self.initial.extend(
-            current
-                .iter()
-                .zip(&starts)
-                .enumerate()
-                .map(|(index, (&now, &start))| (now, (start, index))),
-        );
         self.frames.push(Frame { id, test, last_part: false, tested: None, weight: 0.0 });
         let nexts = self.walk(header, current, header, &mut body);
         let frame = self.frames.pop().expect("it was pushed above");
@@ -171,10 +164,14 @@ impl Lifter<'_, '_> {
         })
     }
 
-    /// Starts the root from unknown values, since each strip after the first resumes it.
+    /// Makes unknown the root's start values that the guard's entry may change: the deadline, and
+    /// all of them if strips resume the loop.
     fn restart_anywhere(&mut self, id: LoopId, starts: &mut Args) {
         let dfg = &self.shape.func.dfg;
-        for (&param, start) in dfg.block_params(self.shape.flow.loops[id].header).iter().zip(starts)
+        let params =
+            dfg.block_params(self.shape.flow.loops[id].header).iter().zip(starts).enumerate();
+        let deadline = self.poll.as_ref().and_then(|poll| poll.deadline);
+        for (_, (&param, start)) in params.filter(|param| self.strips || Some(param.0) == deadline)
         {
             let (ty, nodes) = (dfg.value_type(param), &mut self.nest.nodes);
             let resumed = nodes.value(param, ty, None);

@@ -13,7 +13,7 @@ use crate::ir::defining_inst;
 use crate::ir::effects::{self, Effect};
 use crate::ir::fold::is_word;
 use crate::mutants::{legal, waived};
-use crate::nest::form::nodes::{Hoisted, NodeId, Op, Timing};
+use crate::nest::form::nodes::{Hoisted, NodeId, Timing};
 use crate::nest::form::tree::{Access, Confine, Stmt};
 use crate::nest::prove::depend::{FAR, Site, never_alias};
 use crate::nest::prove::needs::Space;
@@ -193,7 +193,7 @@ impl Lifter<'_, '_> {
         let index = &access.offset - &base;
         // With this one claim, an index that is below the length needs no check that it fits 32 bits.
         if length.as_constant().is_none() && self.bases.keys().any(|base| base.1 == I32) {
-            self.claim(&-&length + (1 << 32));
+            self.claim_within(&length, 0, 1 << 32);
         }
         if !waived("extent-start") {
             self.claim(index.clone());
@@ -276,27 +276,6 @@ impl Lifter<'_, '_> {
             }
         }
         clobbered
-    }
-
-    /// The load of a poll, performed afresh each time the guard runs.
-    pub(super) fn volatile_load(&mut self, inst: Inst) -> Option<NodeId> {
-        let dfg = &self.shape.func.dfg;
-        let InstructionData::Load { opcode: Opcode::Load, arg, offset, flags } = dfg.insts[inst]
-        else {
-            return None;
-        };
-        let (flags, ty) = (dfg.mem_flags[flags], dfg.value_type(dfg.first_result(inst)));
-        let address = self.value(arg).ok()?;
-        let nodes = &mut self.nest.nodes;
-        (flags.notrap()
-            && flags.aligned()
-            && is_word(ty)
-            && nodes[address].fixed
-            && nodes[address].stage == 0)
-            .then_some(())?;
-        let offset = nodes.int(I64, offset.into());
-        let address = nodes.apply(Op::Plain(Opcode::Iadd), I64, &[address, offset]);
-        Some(nodes.hoist(Hoisted { address, flags, timing: Timing::Volatile, confined: false }, ty))
     }
 }
 

@@ -15,6 +15,7 @@ mod values;
 use super::Nest;
 use super::form::nodes::{Args, NodeId};
 use super::form::tree::{Access, Leave, Stmt, Var};
+use super::prove::depend::FAR;
 use crate::analysis::alias::Aliases;
 use crate::analysis::flow::LoopId;
 use crate::analysis::poly::Poly;
@@ -27,6 +28,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Type, Value};
 use exact::{Around, Scope};
 use interrupts::Interrupt;
+pub use interrupts::Poll;
 use rustc_hash::{FxHashMap, FxHashSet};
 use shape::Shape;
 use smallvec::SmallVec;
@@ -41,7 +43,7 @@ reasons! {
     INNER_EXIT "inner-loop-breaks" "an inner loop can end early";
     MAY_WRAP "cannot-guard" "an index wraps, or a check fails, in a way that no guard can rule out";
     FUEL_SHAPE "fuel-not-bounded" "no bound is known on the fuel that the loop uses";
-    POLL_SHAPE "poll-not-movable" "the poll's address or deadline changes inside the loop";
+    POLL_SHAPE "poll-not-movable" "the loop does not start with a poll that could run before it";
     STRIP_TOO_LONG "poll-interval" "one iteration may run more than {0} inner ones between two polls",
         hint "raise `poll.interval`";
     NEEDS_STRIPS "needs-strips" "the nest must run in strips";
@@ -63,8 +65,8 @@ pub struct Lifted {
     pub interrupts_removed: usize,
     /// Whether the nest runs in strips, each started from the parameters of the root's header.
     pub strips: bool,
-    /// The parameter of the root's header that holds the deadline of its polls.
-    pub deadline: Option<usize>,
+    /// The poll to run before the guard.
+    pub poll: Option<Poll>,
 }
 
 /// A loop that the walk is in.
@@ -96,8 +98,6 @@ struct Lifter<'n, 'a> {
     budget: usize,
     /// The variable that each result of a `Get` was read from.
     reads: FxHashMap<NodeId, Var>,
-    /// For each header parameter's node, its start value and its index.
-    initial: FxHashMap<NodeId, (NodeId, usize)>,
 
     scopes: Vec<Scope>,
     scope: Option<usize>,
@@ -119,7 +119,7 @@ struct Lifter<'n, 'a> {
     fuel_checks: Vec<NodeId>,
     fuel_checks_removed: usize,
     polls: usize,
-    deadline: Option<usize>,
+    poll: Option<Poll>,
 }
 
 /// Lifts the nest under `root` into `nest`, which must be fresh.
@@ -164,7 +164,6 @@ impl<'n, 'a> Lifter<'n, 'a> {
             branches: 0,
             budget: 0,
             reads: FxHashMap::default(),
-            initial: FxHashMap::default(),
             scopes: Vec::new(),
             scope: None,
             claims: Vec::new(),
@@ -180,7 +179,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
             fuel_checks: Vec::new(),
             fuel_checks_removed: 0,
             polls: 0,
-            deadline: None,
+            poll: shape.leading_poll(root),
         }
     }
 
@@ -197,10 +196,10 @@ impl<'n, 'a> Lifter<'n, 'a> {
             let (before, rest) = body.split_at(body.iter().position(Stmt::has_loop).unwrap_or(0));
             self.guard_fuel(before, rest)?;
         }
-        let (checks_removed, strips, deadline) = (self.checks_removed, self.strips, self.deadline);
+        let (checks_removed, strips, poll) = (self.checks_removed, self.strips, self.poll.take());
         let interrupts_removed = self.fuel_checks_removed + self.polls;
         Ok((
-            Lifted { body, checks_removed, loads_hoisted, interrupts_removed, strips, deadline },
+            Lifted { body, checks_removed, loads_hoisted, interrupts_removed, strips, poll },
             clobbered,
         ))
     }
@@ -240,7 +239,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
                 for inst in func.layout.block_insts(block) {
                     self.inst = inst;
                     self.budget = self.budget.checked_sub(1).ok_or(TOO_COMPLEX.at(inst))?;
-                    if !matches!(interrupt, Some(Interrupt::Poll { load, .. }) if load == inst || self.is_condition_of(block, inst))
+                    if !matches!(interrupt, Some(Interrupt::Poll { load }) if load == inst || self.is_condition_of(block, inst))
                     {
                         self.instruction(inst, out)?;
                     }
@@ -303,9 +302,15 @@ impl<'n, 'a> Lifter<'n, 'a> {
         let hoistable = !results.is_empty()
             && !dfg.insts[inst].opcode().can_load()
             && results.iter().all(|&node| self.nest.nodes[node].fixed);
-        if !hoistable && dfg.insts[inst].opcode() != Opcode::Jump {
-            self.frame().weight += if self.branches > 0 { 0.5 } else { 1.0 };
-        }
+        // An access takes in the addition before it, and a branch its comparison.
+        let weight = match dfg.insts[inst].opcode() {
+            _ if hoistable => 0.0,
+            Opcode::Jump | Opcode::Ireduce => 0.0,
+            opcode if opcode.can_load() || opcode.can_store() => 0.3,
+            Opcode::Uextend | Opcode::Icmp => 0.4,
+            _ => 1.0,
+        };
+        self.frame().weight += if self.branches > 0 { weight / 2.0 } else { weight };
         self.env.extend(dfg.inst_results(inst).iter().copied().zip(results));
         Ok(())
     }
@@ -381,6 +386,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
         let cond = self.value(self.shape.condition(block))?;
         let cond = self.nest.nodes.truth(cond);
         let (join, loops) = self.shape.join(self.frame().id, block);
+        let cond = if loops.contains(&true) { self.as_fixed(cond).unwrap_or(cond) } else { cond };
         if let Some(arm) = self.certain_arm(cond, loops) {
             let edge = Edge { from: block, arm };
             return Ok((edge.target(func), self.args(edge)?));
@@ -428,6 +434,17 @@ impl<'n, 'a> Lifter<'n, 'a> {
         out.push(Stmt::If(cond, then, otherwise));
         out.append(&mut after);
         Ok((join, merged))
+    }
+
+    /// A comparison of pointers that advance together, such as LLVM's own overlap test, has one
+    /// outcome for the whole nest.
+    fn as_fixed(&mut self, cond: NodeId) -> Option<NodeId> {
+        (!self.nest.nodes[cond].fixed).then_some(())?;
+        let margin = self.try_claims(|lifter| {
+            lifter.margin(cond, false).filter(|margin| lifter.nest.nodes.is_fixed(margin))
+        })?;
+        self.claim_within(&margin, -FAR, FAR);
+        Some(self.nest.nodes.compare(IntCC::SignedGreaterThanOrEqual, &margin, &Poly::default()))
     }
 
     /// The arm that is taken, or that the guard may as well insist on: the test before an inner

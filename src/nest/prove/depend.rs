@@ -151,7 +151,8 @@ impl Nest<'_> {
         let counters = |site: &Site| {
             site.access.offset.filter(|term, _| term.symbols().any(|s| self.nodes.is_counter(s)))
         };
-        let together = near && first.space.loops.len() == 1 && counters(first) == counters(second);
+        let in_step = counters(first) == counters(second);
+        let together = near && in_step && first.space.loops.len() == 1;
         if arrays.0 != arrays.1
             && !together
             && self.arrays_apart(arrays.0.min(arrays.1), arrays.0.max(arrays.1))
@@ -160,7 +161,13 @@ impl Nest<'_> {
         }
         let (first, second) =
             (self.sites.all[a as usize].clone(), self.sites.all[b as usize].clone());
-        self.sites_independent(&first, &second, relation)
+        // A limit on the distance forgets where the loop ends, which matters to counters that meet.
+        let unlimited = |&(counter, order): &(NodeId, Order)| {
+            (counter, if let Order::Later(_) = order { Order::Later(None) } else { order })
+        };
+        let relation: Relation =
+            if in_step { relation.into() } else { relation.iter().map(unlimited).collect() };
+        self.sites_independent(&first, &second, &relation)
     }
 
     /// Whether two accesses of one body never touch the same byte in one run of it, or with

@@ -28,6 +28,10 @@ fn bits((lo, hi): (i64, i64)) -> u32 {
     64 - (hi.max(0) | !lo.min(-1)).leading_zeros()
 }
 
+fn fits_word((least, most): (i128, i128)) -> bool {
+    least >= i64::MIN.into() && most <= i64::MAX.into()
+}
+
 impl Guard {
     /// The guard for what `nest` needs, or `None` if it could never pass or would be too long.
     pub fn plan(nest: &Nest) -> Option<Guard> {
@@ -57,6 +61,7 @@ impl Guard {
             }
         }
         guard.clauses.reverse();
+        guard.drop_implied_ranges(nodes);
         Some(guard)
     }
 
@@ -116,8 +121,7 @@ impl Guard {
     /// Narrows symbols until `poly` cannot overflow.
     fn keep_small(&mut self, nest: &Nest, poly: &Poly) -> Option<()> {
         let nodes = &nest.nodes;
-        let (least, most) = self.interval(nodes, poly);
-        if least >= i64::MIN.into() && most <= i64::MAX.into() {
+        if fits_word(self.interval(nodes, poly)) {
             return Some(());
         }
         (poly.constant_term().unsigned_abs() <= 1 << 62).then_some(())?;
@@ -146,6 +150,25 @@ impl Guard {
             })
         };
         stage(nodes, strong) <= stage(nodes, weak) && strong.iter().all(follows)
+    }
+
+    /// Drops the upper bound on a narrow symbol if a clause implies it. An index that is below the
+    /// length of a 32-bit memory needs no check that it does not wrap.
+    fn drop_implied_ranges(&mut self, nodes: &Nodes) {
+        for (symbol, (least, most)) in self.ranges.clone() {
+            let known = nodes[NodeId::of(symbol)].range;
+            self.ranges.insert(symbol, (least, known.1));
+            let bound = [&-&Poly::symbol(symbol) + most].into_iter().collect();
+            let fits = |poly: &Poly| fits_word(self.interval(nodes, poly));
+            if !(most < known.1
+                && self.clauses.iter().flatten().all(fits)
+                && self.clauses.iter().any(|clause| self.implies(nodes, clause, &bound)))
+            {
+                self.ranges.insert(symbol, (least, most));
+            } else if least == known.0 {
+                self.ranges.remove(&symbol);
+            }
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -273,7 +273,7 @@ impl Search<'_, '_> {
     }
 
     fn vector_form(&mut self, lp: &Loop) -> Result<(u32, Box<Candidate>), Note> {
-        let vector = self.nest.vectorize(lp)?;
+        let vector = self.nest.tentatively(|nest| nest.vectorize(lp)).0?;
         self.variance.learn(self.nest, &vector.main, &self.around);
         Ok((vector.lanes, Box::new(self.candidate(vector.main, false))))
     }

@@ -20,7 +20,7 @@ reasons! {
         hint "if the two never overlap, give them different alias regions";
     FLOAT_ORDER "float-order" "the float sum {v} would be added in another order",
         hint "state `reassociate-floats` if the rounding may change";
-    PARTIAL_SUM "partial-sum-used" "{v} carries a value from one iteration to the next that is not only summed";
+    PARTIAL_SUM "partial-sum-used" "{v} passes from one iteration to the next, and is more than a sum";
     pub OUTER_REDUCTION "outer-only-reduction" "{v} changes once in each iteration of the outer loop";
     LAST_VALUE "conditional-last-value" "{v} is set only sometimes, and is used after the loop";
     UNEVEN "uneven-inner-loop" "an inner loop's length differs between iterations";

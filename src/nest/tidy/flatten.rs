@@ -24,7 +24,7 @@ impl Nest<'_> {
         self.flatten_into(body, None, &[], &mut flat)?;
         if any(body, |stmt| matches!(stmt, Stmt::If(..))) {
             let kept = assigned(body);
-            self.forward(&mut flat, Through::Variables);
+            self.forward(&mut flat, Through::Memory);
             self.prune(&mut flat, &kept);
             self.find_reductions(&mut flat, &kept);
         }

@@ -79,9 +79,8 @@ impl Vectorizer<'_, '_> {
         let gathered = (0..self.parts(access.ty.bits()) as i64).map(|part| {
             let mut lanes = (0..count).map(|lane| (lane, &stride * (part * count + lane)));
             let lowest = self.read(&first, &lanes.next()?.1, access.ty, out);
-            // x86-64 has no `scalar_to_vector` for narrow lanes.
-            let opcode = if access.bytes() < 4 { Opcode::Splat } else { Opcode::ScalarToVector };
-            let start = self.op(Op::Plain(opcode), ty, &[lowest])?;
+            // `scalar_to_vector` would spend an instruction on clearing the other lanes.
+            let start = self.op(Op::Plain(Opcode::Splat), ty, &[lowest])?;
             lanes.try_fold(start, |vector, (lane, offset)| {
                 let scalar = self.read(&first, &offset, access.ty, out);
                 self.op(Op::Lane(Opcode::Insertlane, lane as u8), ty, &[vector, scalar])
