@@ -11,6 +11,7 @@ mod lift;
 mod plan;
 mod prove;
 mod schedule;
+mod screen;
 mod tidy;
 mod vector;
 

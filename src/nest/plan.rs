@@ -5,10 +5,11 @@ use super::emit::Entry;
 use super::form::nodes::Kind;
 use super::form::tree::{Loop, Stmt, accesses, any, size, walk};
 use super::lift::shape::Shape;
-use super::lift::{CALL, Lifted, UNCOUNTED, lift};
+use super::lift::{Lifted, lift};
 use super::prove::guard::Guard;
 use super::prove::needs::{Space, Trust};
 use super::schedule::legality::read_later;
+use super::screen::{INNER_IRREGULAR, screen};
 use super::tidy::cells::Cells;
 use super::tidy::forward::Through;
 use crate::analysis::flow::LoopId;
@@ -17,7 +18,6 @@ use crate::mutants::legal;
 use crate::options::Level;
 use crate::pass::Pass;
 use crate::report::{Note, reasons};
-use cranelift_codegen::ir::{InstructionData, Opcode};
 use rustc_hash::FxHashSet;
 
 reasons! {
@@ -28,18 +28,14 @@ reasons! {
     REROLLED "rerolled" "the body was {0} copies of one iteration";
     WINDOW "window-unrolled" "{0} short inner loops are unrolled";
     TOO_SHORT "too-short" "the loop runs at most {0} times, too few to pay for a guard";
-    TOO_MANY "too-many-accesses" "the nest has {0} accesses, and the budget is {1}",
-        hint "use the numeric level";
-    INNER_IRREGULAR "irregular-nest" "the nest has checks or addresses that depend on data, so its inner loops are taken one by one";
     NO_GAIN "no-gain" "a fast copy would take {0}% of the time, which does not pay for its code";
     GUARD_FAILS "guard-too-costly" "the guard would be too long, or could never pass";
 }
 
-/// Dependence tests compare all pairs of accesses.
-const MAX_ACCESSES: usize = 64;
-const MAX_NUMERIC_ACCESSES: usize = 160;
 /// The speed-up that a fast copy must promise, by level.
 const MIN_GAIN: f32 = 1.3;
+/// Unrolling and sharing addresses gain nothing on a short run, so they must promise more.
+const MIN_SCALAR_GAIN: f32 = 1.6;
 const MIN_NUMERIC_GAIN: f32 = 1.05;
 /// What the calls of fuel checks and polls cost a loop in spills, measured on PolyBench.
 const INTERRUPT_FACTOR: f32 = 1.4;
@@ -66,7 +62,7 @@ impl Nest<'_> {
         id: LoopId,
         early: bool,
     ) -> Result<Option<Plan>, Note> {
-        let lifted = lift(self, shape, id, self.screen(shape, id)?)?;
+        let lifted = lift(self, shape, id, screen(shape, id, self.options)?)?;
         let Lifted { mut body, checks_removed, loads_hoisted, interrupts_removed, strips, poll } =
             lifted;
         let root = root_of(&body).expect("a lifted nest has a loop").with_body(Vec::new());
@@ -99,16 +95,22 @@ impl Nest<'_> {
             note.2.is_ok()
                 && matches!(note.0, Pass::Vectorize | Pass::Interchange | Pass::Jam | Pass::Tile)
         });
-        if !(reordered || forced && self.random(2) == 0) {
-            if irregular && !innermost {
-                return Err(INNER_IRREGULAR.note());
-            } else if early && self.may_improve(shape, id, irregular) {
-                return Ok(None);
-            }
+        let scalar = !(reordered || forced && self.random(2) == 0);
+        if scalar && irregular && !innermost {
+            return Err(INNER_IRREGULAR.note());
         }
-        let wanted = if self.options.level == Level::Numeric { MIN_NUMERIC_GAIN } else { MIN_GAIN };
+        let wanted = match self.options.level {
+            Level::Numeric => MIN_NUMERIC_GAIN,
+            _ if scalar && checks_removed + interrupts_removed == 0 && promoted == 0 => {
+                MIN_SCALAR_GAIN
+            }
+            _ => MIN_GAIN,
+        };
         if before < wanted * after && !forced {
             return Err(NO_GAIN.with((100.0 * after / before) as u64, 0));
+        }
+        if scalar && early && self.may_improve(shape, id, irregular) {
+            return Ok(None);
         }
         for (pass, amount, reason) in [
             (Pass::GuardChecks, checks_removed as u64, &CHECKS),
@@ -148,47 +150,6 @@ impl Nest<'_> {
             has_calls: interrupts_removed > 0,
         };
         Ok(Some(Plan { body, entry, size }))
-    }
-
-    /// Refuses most loops with one look at each instruction. Returns the size of the others.
-    fn screen(&self, shape: Shape, id: LoopId) -> Result<usize, Note> {
-        let (mut size, mut accesses) = (0, 0);
-        for inst in shape.flow.insts(shape.func, id) {
-            let data = &shape.func.dfg.insts[inst];
-            let interrupts = |callee| {
-                self.facts.fuel_checks.contains(callee) || self.facts.polls.contains(callee)
-            };
-            if data.opcode().is_call()
-                && !matches!(data, InstructionData::Call { func_ref, .. } if interrupts(func_ref))
-            {
-                return Err(CALL.at(inst));
-            }
-            size += 1;
-            accesses += usize::from(
-                data.opcode().can_store()
-                    || data
-                        .memflags_data(&shape.func.dfg)
-                        .is_some_and(|flags| !flags.can_move() && data.opcode() != Opcode::Bitcast),
-            );
-        }
-        // A bounds check loads the length beside each access.
-        let budget = 2 * if self.options.level == Level::Numeric {
-            MAX_NUMERIC_ACCESSES
-        } else {
-            MAX_ACCESSES
-        };
-        if accesses > budget {
-            return Err(TOO_MANY.with(accesses as u64, budget as u64));
-        }
-        let searches = || {
-            shape.flow.loops[id].height == 1
-                && (self.facts.extents.is_empty() || self.options.forced())
-                && accesses > 0
-        };
-        if shape.counted_exit(id).is_none() && !searches() {
-            return Err(UNCOUNTED.note());
-        }
-        Ok(size)
     }
 
     /// Whether unrolling, peeling or unswitching might make more of the nest first.

@@ -40,7 +40,7 @@ reasons! {
     UNSUPPORTED "unsupported-instruction" "the nest tier does not model an instruction of the loop";
     BYTE_ORDER "byte-order" "an access is not in the target's byte order";
     TOO_COMPLEX "too-complex" "the loop's expressions or branches are nested too deeply";
-    INNER_EXIT "inner-loop-breaks" "an inner loop can end early";
+    pub INNER_EXIT "inner-loop-breaks" "an inner loop can end early";
     MAY_WRAP "cannot-guard" "an index wraps, or a check fails, in a way that no guard can rule out";
     FUEL_SHAPE "fuel-not-bounded" "no bound is known on the fuel that the loop uses";
     POLL_SHAPE "poll-not-movable" "the loop does not start with a poll that could run before it";

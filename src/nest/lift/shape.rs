@@ -36,6 +36,12 @@ impl Shape<'_> {
         self.steps_from(id, param, self.flow.back_edge(id).value(self.func, index)?, MAX_CHAIN)
     }
 
+    /// Whether the back edge passes the header's parameter `index` a function of the counters.
+    pub fn trails(self, id: LoopId, index: usize) -> bool {
+        let next = self.flow.back_edge(id).value(self.func, index);
+        next.is_some_and(|next| self.inputs(id, next, MAX_CHAIN) == Some(Inputs::Counters))
+    }
+
     fn steps_from(self, id: LoopId, param: Value, value: Value, depth: u32) -> Option<Steps> {
         if value == param {
             return Some(Steps::new());

@@ -25,9 +25,9 @@ reasons! {
     SCALAR_IS_FASTER "vectors-do-not-pay" "vector code would be no faster";
 }
 
-/// What a hundred more statements must save, as a share of the time, by level.
+/// What a hundred more statements must save, as a share of the time, in other and in numeric code.
 const CODE_PRICE: f32 = 0.12;
-const NUMERIC_CODE_PRICE: f32 = 0.04;
+const NUMERIC_CODE_PRICE: f32 = 0.025;
 /// No jammed body is larger.
 const MAX_STATEMENTS: usize = 400;
 
@@ -78,6 +78,8 @@ struct Search<'s, 'a> {
     nest: &'s mut Nest<'a>,
     variance: Variance,
     around: Vec<NodeId>,
+    /// Whether the loops are nested, and so likely to be where a program spends its time.
+    nested: bool,
 }
 
 impl Search<'_, '_> {
@@ -191,8 +193,11 @@ impl Search<'_, '_> {
         if self.nest.options.forced() {
             return self.nest.random(1000) as f32;
         }
-        let price =
-            if self.nest.options.level == Level::Numeric { NUMERIC_CODE_PRICE } else { CODE_PRICE };
+        let price = if self.nest.options.level == Level::Numeric || self.nested {
+            NUMERIC_CODE_PRICE
+        } else {
+            CODE_PRICE
+        };
         plan.cycles * (1.0 + price * plan.statements / 100.0)
     }
 
@@ -323,7 +328,9 @@ impl Nest<'_> {
         as_original: bool,
         mut each: impl FnMut(&mut Search, &mut Candidate) -> T,
     ) -> Vec<(f32, T)> {
-        let mut search = Search { nest: self, variance: Variance::default(), around: Vec::new() };
+        let nested = any(body, |stmt| matches!(stmt, Stmt::Loop(lp) if !lp.is_innermost()));
+        let mut search =
+            Search { nest: self, variance: Variance::default(), around: Vec::new(), nested };
         search.variance.learn_body(search.nest, body, &[]);
         let candidates = search.candidates(body, 1.0, as_original);
         candidates

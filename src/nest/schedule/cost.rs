@@ -18,9 +18,9 @@ use smallvec::SmallVec;
 
 // Per cycle, on the desktop and server cores of recent years.
 const INSTRUCTIONS: f32 = 4.5;
-const VECTOR_OPERATIONS: f32 = 3.0;
+const VECTOR_OPERATIONS: f32 = 3.5;
 const LOADS: f32 = 2.2;
-const STORES: f32 = 1.2;
+const STORES: f32 = 1.0;
 const BRANCHES: f32 = 1.0;
 /// Cycles for a line from the second-level cache, and for one that no prefetcher foresees.
 const LINE_CYCLES: f32 = 1.5;
@@ -458,9 +458,11 @@ impl Profile {
             let spilled: f32 = (0..2)
                 .map(|class| (total.held[class] + 2.0 - registers[class] as f32).max(0.0))
                 .sum();
-            total.loads += spilled;
-            total.stores += spilled / 2.0;
-            total.instructions += 2.0 * spilled;
+            // Each copy reloads a spilled value, and the allocator often stores it again too.
+            let spills = spilled * copies(variance, jams, own).powf(1.2);
+            total.loads += 2.0 * spills;
+            total.stores += spills;
+            total.instructions += 3.0 * spills;
         }
         let chain = self
             .chains

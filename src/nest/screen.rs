@@ -1,0 +1,100 @@
+//! Refuses most loops with one look at each instruction, since lifting costs many times that.
+
+use super::lift::shape::Shape;
+use super::lift::{CALL, INNER_EXIT, UNCOUNTED};
+use crate::analysis::flow::LoopId;
+use crate::ir::effects::Effect;
+use crate::options::{Level, Options};
+use crate::report::{Note, reasons};
+use cranelift_codegen::ir::{InstructionData, Opcode, Value};
+use rustc_hash::FxHashSet;
+
+reasons! {
+    TOO_MANY "too-many-accesses" "the nest has {0} accesses, and the budget is {1}",
+        hint "use the numeric level";
+    pub INNER_IRREGULAR "irregular-nest" "the nest has checks or addresses that depend on data, so its inner loops are taken one by one";
+    IRREGULAR "irregular-access" "an address depends on data that differs between iterations";
+}
+
+/// Dependence tests compare all pairs of accesses.
+const MAX_ACCESSES: usize = 64;
+const MAX_NUMERIC_ACCESSES: usize = 192;
+
+/// The number of instructions in the nest, if it is worth lifting.
+pub fn screen(shape: Shape, id: LoopId, options: &Options) -> Result<usize, Note> {
+    let (func, flow, facts) = (shape.func, shape.flow, shape.effects.facts);
+    let mut interrupts = false;
+    for inst in flow.insts(func, id).filter(|&inst| func.dfg.insts[inst].opcode().is_call()) {
+        let known = |callee| facts.fuel_checks.contains(callee) || facts.polls.contains(callee);
+        interrupts = matches!(&func.dfg.insts[inst], InstructionData::Call { func_ref, .. } if known(func_ref));
+        if !interrupts {
+            return Err(CALL.at(inst));
+        }
+    }
+    let innermost = flow.loops[id].height == 1;
+    // The values that vary, and those of them that are not functions of the counters.
+    let (mut varying, mut data) = (FxHashSet::<Value>::default(), FxHashSet::<Value>::default());
+    let (mut size, mut accesses, mut stores, mut checks, mut irregular) =
+        (0, 0, false, interrupts, None);
+    for &block in flow.body(id) {
+        if let Some(lp) = flow.headed_by(block) {
+            let test = shape.counted_exit(lp);
+            // A search may run ahead page by page, but an extent needs a bound to be checked against.
+            if test.is_none() && !(innermost && (facts.extents.is_empty() || options.forced())) {
+                return Err(UNCOUNTED.note());
+            }
+            for (_, target) in flow.exits(func, lp).filter(|exit| Some(exit.0) != test) {
+                checks |= shape.is_failure(target);
+                if flow.contains(id, target) && !shape.is_failure(target) {
+                    return Err(INNER_EXIT.note());
+                }
+            }
+            for (index, &param) in func.dfg.block_params(block).iter().enumerate() {
+                varying.insert(param);
+                if innermost && shape.steps(lp, index).is_none() && !shape.trails(lp, index) {
+                    data.insert(param);
+                }
+            }
+        } else {
+            varying.extend(func.dfg.block_params(block));
+        }
+        for inst in func.layout.block_insts(block) {
+            let (opcode, args) = (func.dfg.insts[inst].opcode(), func.dfg.inst_args(inst));
+            size += 1;
+            checks |= matches!(
+                opcode,
+                Opcode::Trapz
+                    | Opcode::Trapnz
+                    | Opcode::UaddOverflowTrap
+                    | Opcode::SelectSpectreGuard
+            );
+            if !args.iter().any(|arg| varying.contains(arg)) {
+                stores |= opcode.can_store();
+                continue;
+            }
+            if opcode.can_load() || opcode.can_store() {
+                let (Effect::Load(access) | Effect::Store(access)) = shape.effects.of(func, inst)
+                else {
+                    continue;
+                };
+                (accesses, stores) = (accesses + 1, stores | opcode.can_store());
+                irregular = irregular.or(data.contains(&access.address).then_some(inst));
+            }
+            varying.extend(func.dfg.inst_results(inst));
+            if opcode.can_load() || args.iter().any(|arg| data.contains(arg)) {
+                data.extend(func.dfg.inst_results(inst));
+            }
+        }
+    }
+    let budget = if options.level == Level::Numeric { MAX_NUMERIC_ACCESSES } else { MAX_ACCESSES };
+    match irregular {
+        _ if accesses > budget => Err(TOO_MANY.with(accesses as u64, budget as u64)),
+        _ if options.forced() => Ok(size),
+        // Rows reached through a table can be reordered only if nothing is stored.
+        Some(inst) if !innermost && stores => Err(INNER_IRREGULAR.at(inst)),
+        Some(inst) if innermost && !checks && options.level < Level::Numeric => {
+            Err(IRREGULAR.at(inst))
+        }
+        _ => Ok(size),
+    }
+}
