@@ -198,6 +198,7 @@ impl Nest<'_> {
         if cells {
             *promoted += self.promote(body, Cells::StoredOnly);
         }
+        self.narrow_variables(body);
         self.simplify(body);
         if rerolls {
             self.edit_in_space(body, &mut Space::default(), &mut |nest, mut lp, space, out| {

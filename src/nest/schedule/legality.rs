@@ -113,7 +113,34 @@ impl Nest<'_> {
 
     /// Checks that no variable orders the iterations of `lp`, were this its body.
     pub fn variables_allow(&self, lp: &Loop, body: &[Stmt]) -> Result<(), Note> {
-        assigned(body).into_iter().try_for_each(|var| {
+        self.allowed_but_for(lp, body, |_| false)
+    }
+
+    /// The same for vector lanes, where a value may also pass to the next iteration.
+    pub fn variables_allow_lanes(&self, lp: &Loop, body: &[Stmt]) -> Result<(), Note> {
+        self.allowed_but_for(lp, body, |var| {
+            lp.is_innermost() && self.handed_on(body, var).is_some()
+        })
+    }
+
+    /// What each iteration leaves in `var` for the next, if that comes from no earlier iteration.
+    pub fn handed_on(&self, body: &[Stmt], var: Var) -> Option<NodeId> {
+        let mut uses = body.iter().filter(|stmt| stmt.any(&|stmt| stmt.var() == Some(var)));
+        let (Stmt::Get(..), &Stmt::Set(_, value), None) = (uses.next()?, uses.next()?, uses.next())
+        else {
+            return None;
+        };
+        let read = |node| any(body, |stmt| matches!(stmt, Stmt::Get(def, _) if *def == node));
+        (!self.nodes.depends(value, read)).then_some(value)
+    }
+
+    fn allowed_but_for(
+        &self,
+        lp: &Loop,
+        body: &[Stmt],
+        excused: impl Fn(Var) -> bool,
+    ) -> Result<(), Note> {
+        assigned(body).into_iter().filter(|&var| !excused(var)).try_for_each(|var| {
             let refusal = match (exposure(body, var), reduction(body, var)) {
                 (_, Some(opcode)) if self.commutative(opcode) => return Ok(()),
                 (_, Some(_)) => &FLOAT_ORDER,
@@ -155,7 +182,10 @@ impl Nest<'_> {
         outer: &Relation,
         lanes: Option<i64>,
     ) -> Result<(), Note> {
-        self.variables_allow(lp, &lp.body)?;
+        match lanes {
+            Some(_) => self.variables_allow_lanes(lp, &lp.body)?,
+            None => self.variables_allow(lp, &lp.body)?,
+        }
         let defs =
             |node: NodeId| node == lp.counter || any(&lp.body, |stmt| stmt.def() == Some(node));
         let uneven = |stmt: &Stmt| {

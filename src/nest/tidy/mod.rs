@@ -3,6 +3,7 @@
 pub mod cells;
 pub mod flatten;
 pub mod forward;
+mod narrow;
 mod pivot;
 pub mod reductions;
 pub mod reroll;

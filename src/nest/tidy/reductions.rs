@@ -121,10 +121,16 @@ impl Nest<'_> {
         let (chain, step) = match (opcode, &derived[..]) {
             // C does narrow arithmetic in `int`.
             (Ireduce, _) => {
-                let (inner @ (Iadd | Isub | Imul | Band | Bor | Bxor), &[a, b]) =
-                    self.nodes.plain(args[0])?
-                else {
-                    return None;
+                let (inner, &[a, b]) = self.nodes.plain(args[0])? else { return None };
+                let fit = |signed| {
+                    [a, b].iter().all(|&operand| self.nodes.fits(operand, ty.bits(), signed))
+                };
+                let inner = match inner {
+                    Iadd | Isub | Imul | Band | Bor | Bxor => inner,
+                    Smin | Smax | Umin | Umax if legal("reduce-narrow-order", fit(true)) => inner,
+                    Smin | Umin if fit(false) => Umin,
+                    Smax | Umax if fit(false) => Umax,
+                    _ => return None,
                 };
                 let (a, b) = (self.nodes.resize(a, ty), self.nodes.resize(b, ty));
                 let narrow = self.nodes.binary(inner, a, b);

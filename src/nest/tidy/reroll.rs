@@ -111,7 +111,8 @@ impl Nest<'_> {
             return None;
         }
         let flat = self.flatten(&lp.body).ok()?;
-        let parts = self.take_apart(&flat)?;
+        let mut parts = self.take_apart(&flat)?;
+        self.sort_stores(&mut parts, lp.counter);
         let roots = if parts.stores.is_empty() { parts.updates.len() } else { parts.stores.len() };
         (2..=roots.min(MAX_FACTOR))
             .rev()
@@ -142,6 +143,29 @@ impl Nest<'_> {
             })
     }
 
+    /// LLVM reorders stores to different cells of one array. If all loads come first, this puts
+    /// them back in the order that the loop walks.
+    fn sort_stores(&self, parts: &mut Parts, counter: NodeId) {
+        let Some((_, first)) = parts.stores.first().cloned() else { return };
+        let direction = first.stride(counter).as_constant().map_or(1, i64::signum);
+        let place = |access: &Access| {
+            first
+                .distance(access)
+                .filter(|_| access.ty == first.ty && access.base.is_none())?
+                .checked_mul(direction)
+        };
+        let Some(mut places) =
+            parts.stores.iter().map(|store| place(&store.1)).collect::<Option<Vec<i64>>>()
+        else {
+            return;
+        };
+        places.sort_unstable();
+        let apart = places.windows(2).all(|pair| pair[0].abs_diff(pair[1]) >= first.bytes() as u64);
+        if legal("reroll-sort-stores", apart && parts.loads.iter().all(|load| load.2 == 0)) {
+            parts.stores.sort_by_key(|store| place(&store.1));
+        }
+    }
+
     fn take_apart(&mut self, body: &[Stmt]) -> Option<Parts> {
         let mut parts = Parts::default();
         for stmt in body {
@@ -163,6 +187,22 @@ impl Nest<'_> {
                                     && parts.updates.len() < 64 =>
                             {
                                 terms.extend([b, a])
+                            }
+                            Some((Opcode::Ineg, &[sum]))
+                                if opcode == Opcode::Iadd
+                                    && parts.updates.len() < 64
+                                    && self.nodes.plain(sum).is_some_and(|sum| sum.0 == opcode) =>
+                            {
+                                let parts = self.nodes.operands(sum);
+                                terms.extend(parts.into_iter().map(|part| {
+                                    self.nodes.unary(Opcode::Ineg, self.vars[var], part)
+                                }));
+                            }
+                            Some((Opcode::Isub, &[a, b]))
+                                if opcode == Opcode::Iadd && parts.updates.len() < 64 =>
+                            {
+                                terms
+                                    .extend([self.nodes.unary(Opcode::Ineg, self.vars[var], b), a]);
                             }
                             _ => parts.updates.push((var, opcode, term)),
                         }

@@ -24,7 +24,7 @@ impl Vectorizer<'_, '_> {
         }
         let ty = vector_of(self.ty(node));
         let Kind::Apply(op, args) = self.nest.nodes[node].kind.clone() else {
-            return self.defs.get(&node).cloned();
+            return self.result(node);
         };
         match op {
             Op::Bitcast => {

@@ -12,7 +12,7 @@ use crate::mutants::{legal, waived};
 use crate::nest::form::build::is_signed;
 use crate::nest::form::nodes::{Kind, NodeId, Op};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{F32, I8, I32, I32X4};
+use cranelift_codegen::ir::types::{F32, I8, I8X16, I32, I32X4};
 use cranelift_codegen::ir::{Opcode, Type};
 
 const WIDTHS: [u32; 4] = [8, 16, 32, 64];
@@ -182,7 +182,7 @@ impl Vectorizer<'_, '_> {
     fn compute(&mut self, node: NodeId, bits: u32) -> Option<Parts> {
         use Opcode::*;
         let (op, args) = match self.nest.nodes[node].kind.clone() {
-            Kind::Def(_) => return self.defs.get(&node).cloned(),
+            Kind::Def(_) => return self.result(node),
             Kind::Apply(op, args) => (op, args),
             _ => return self.nest.nodes.poly(node).and_then(|poly| self.ramp(&poly, bits)),
         };
@@ -240,6 +240,16 @@ impl Vectorizer<'_, '_> {
                 if !self.varies(args[1]) && is_word(self.ty(args[1])) =>
             {
                 self.shifted(opcode, args[0], args[1], bits)
+            }
+            Bswap => {
+                let (a, top) = (self.value(args[0])?, full as usize / 8 - 1);
+                let swapped = a.into_iter().map(|part| {
+                    self.shuffle(part, part, I8X16, |byte| byte ^ top)
+                        .map(|bytes| self.cast(bytes, int_vector(full)))
+                });
+                swapped
+                    .collect::<Option<_>>()
+                    .and_then(|swapped| self.truncate(swapped, bits, None))
             }
             Popcnt if full == 8 => self.value(args[0]).and_then(|a| self.map(opcode, &[&a])),
             FcvtToSintSat | FcvtToUintSat if full == 32 => {

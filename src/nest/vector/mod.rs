@@ -59,6 +59,8 @@ struct Vectorizer<'v, 'a> {
     /// Rewrites what does not differ, and gives the counter's value in the first lane.
     scalar: Rewrite,
     defs: FxHashMap<NodeId, Parts>,
+    /// For a read of what the previous iteration left: the last vector of that, and the value.
+    previous: FxHashMap<NodeId, (NodeId, NodeId)>,
     vars: FxHashMap<Var, SmallVec<[Var; 4]>>,
     /// The reductions that the loop carries, whose lanes may be mixed at will.
     sums: SmallVec<[Var; 4]>,
@@ -101,10 +103,10 @@ impl Nest<'_> {
         }
         // Most loops fail here, and this costs least.
         if !super::form::tree::any(&lp.body, |stmt| matches!(stmt, Stmt::If(..) | Stmt::Exit(..))) {
-            self.variables_allow(lp, &lp.body)?;
+            self.variables_allow_lanes(lp, &lp.body)?;
         }
         let (body, search) = self.in_lane_order(lp)?;
-        self.variables_allow(lp, &body)?;
+        self.variables_allow_lanes(lp, &body)?;
         let (varying, narrowest) = self.varying(lp.counter, &body)?;
         // A search tests two vectors at a time, to halve the cost of its branch.
         let lanes = 128 / narrowest * if search.is_some() && lp.trips >= 64.0 { 2 } else { 1 };
@@ -118,6 +120,7 @@ impl Nest<'_> {
             varying,
             scalar,
             defs: FxHashMap::default(),
+            previous: FxHashMap::default(),
             vars: FxHashMap::default(),
             sums: SmallVec::new(),
             lows: FxHashMap::default(),

@@ -1,6 +1,7 @@
 //! Statements and variables in lanes.
 
 use super::{NO_LOWERING, Parts, Vectorizer, vector_of};
+use crate::mutants::waived;
 use crate::nest::form::nodes::{NodeId, Op};
 use crate::nest::form::tree::{Stmt, Var};
 use crate::nest::schedule::legality::reduction;
@@ -32,7 +33,7 @@ impl Vectorizer<'_, '_> {
             self.vars.insert(var, [sum].into_iter().collect());
             return Some(());
         }
-        // It is private, so its value matters only if the loop leaves it to what follows.
+        // Only the last lane matters before an iteration and after the loop.
         let parts = (0..self.parts(lane.bits())).map(|_| self.nest.vars.push(ty)).collect();
         let last = *self.vars.entry(var).or_insert(parts).last()?;
         let start = self.nest.get(var, before);
@@ -40,6 +41,22 @@ impl Vectorizer<'_, '_> {
         let lanes = self.nest.get(last, after);
         after.push(Stmt::Set(var, self.lane(&[lanes], ty.lane_count() as usize - 1)?));
         Some(())
+    }
+
+    /// The result of a statement. What the previous iteration left is this one's value moved up a
+    /// lane, so it is there only once the loads that it needs are.
+    pub(super) fn result(&mut self, def: NodeId) -> Option<Parts> {
+        let Some(&(mut below, value)) = self.previous.get(&def) else {
+            return self.defs.get(&def).cloned();
+        };
+        let (ty, parts) = (self.ty(below), self.value(value)?);
+        let last = ty.lane_count() as usize - 1;
+        parts
+            .into_iter()
+            .map(|part| {
+                self.shuffle(std::mem::replace(&mut below, part), part, ty, |lane| last + lane)
+            })
+            .collect()
     }
 
     pub(super) fn lane(&mut self, parts: &[NodeId], lane: usize) -> Option<NodeId> {
@@ -117,12 +134,15 @@ impl Vectorizer<'_, '_> {
                 self.defs.insert(def, parts);
             }
             Stmt::Get(def, var) => {
-                let parts = self.vars[&var]
+                let parts: Parts = self.vars[&var]
                     .clone()
                     .into_iter()
                     .map(|part| self.nest.get(part, out))
                     .collect();
-                self.defs.insert(def, parts);
+                match self.nest.handed_on(body, var).filter(|_| !waived("vector-previous-lane")) {
+                    Some(value) => _ = self.previous.insert(def, (*parts.last()?, value)),
+                    None => _ = self.defs.insert(def, parts),
+                }
             }
             Stmt::Set(var, value) => {
                 let parts = self.value(value)?;

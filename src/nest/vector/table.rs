@@ -142,7 +142,7 @@ fn vector_count(
     })
 }
 
-/// Whether x86 has one instruction for the shuffle: of one source, `shufps`, or an unpack.
+/// Whether x86 has one instruction for the shuffle: of one source, `shufps`, an unpack or `palignr`.
 fn is_one_shuffle(bytes: [u8; 16]) -> bool {
     let words = (0..16)
         .all(|at| bytes[at] == bytes[at & !3] + (at as u8 & 3) && bytes[at & !3].is_multiple_of(4));
@@ -153,5 +153,8 @@ fn is_one_shuffle(bytes: [u8; 16]) -> bool {
                 == (bytes[0] & 8) + at / (2 * size) * size + at % size + at / size % 2 * 16
         })
     });
-    bytes.iter().all(|&byte| byte < 16) || words && halves || unpacks
+    bytes.iter().all(|&byte| byte < 16)
+        || words && halves
+        || unpacks
+        || bytes.windows(2).all(|pair| pair[1] == pair[0] + 1)
 }
