@@ -109,6 +109,28 @@ impl Default for Options {
     }
 }
 
+/// Reads `KEY=VALUE` settings separated by commas, as an embedder's own flag might carry them.
+///
+/// ```
+/// let options: looplift::Options = "level=cheap, verify=1".parse()?;
+/// assert!(!options.is_enabled(looplift::Pass::Unroll));
+/// assert!("verify".parse::<looplift::Options>().is_err());
+/// # Ok::<(), looplift::SettingError>(())
+/// ```
+impl std::str::FromStr for Options {
+    type Err = SettingError;
+
+    fn from_str(text: &str) -> Result<Self, SettingError> {
+        let mut options = Options::default();
+        for setting in text.split(',').map(str::trim).filter(|setting| !setting.is_empty()) {
+            let malformed = || SettingError(format!("expected KEY=VALUE, not `{setting}`"));
+            let (key, value) = setting.split_once('=').ok_or_else(malformed)?;
+            options.set(key.trim(), value.trim())?;
+        }
+        Ok(options)
+    }
+}
+
 impl Options {
     /// Turns one transform on or off.
     pub fn enable(&mut self, pass: Pass, on: bool) -> &mut Self {

@@ -101,12 +101,27 @@ impl fmt::Display for Remark {
     }
 }
 
-/// The outcome of optimizing one function.
+/// The outcome of optimizing one function. `Display` gives one line for each remark.
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     pub(crate) remarks: Vec<Remark>,
     pub(crate) loops: Vec<(Block, Option<Block>)>,
     pub(crate) rewrites: u32,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for remark in &self.remarks {
+            let verdict = if remark.applied { "applied" } else { "missed" };
+            let pass = remark.pass.map_or("none", Pass::name);
+            write!(f, "{}: {verdict} {pass} [{}]: {remark}", remark.header, remark.code())?;
+            match remark.hint() {
+                Some(hint) => writeln!(f, " (hint: {hint})")?,
+                None => writeln!(f)?,
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Report {

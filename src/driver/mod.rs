@@ -16,6 +16,7 @@ use cranelift_codegen::print_errors::pretty_verifier_error;
 use cranelift_codegen::verify_function;
 use pipeline::{PIPELINE, Step};
 use smallvec::SmallVec;
+use std::fmt;
 
 /// Instructions that any function may gain, so that a small kernel can be versioned and unrolled.
 const GROWTH_ALLOWANCE: usize = 4000;
@@ -27,6 +28,12 @@ pub struct Optimizer {
     flow: Flow,
     scratch: Scratch,
     rewrites: u32,
+}
+
+impl fmt::Debug for Optimizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Optimizer").field("options", &self.options).finish_non_exhaustive()
+    }
 }
 
 impl Optimizer {
@@ -41,7 +48,7 @@ impl Optimizer {
         Optimizer { options, target: Target::new(isa), flow, scratch, rewrites: 0 }
     }
 
-    /// Optimizes `func`, which must pass Cranelift's verifier.
+    /// Optimizes `func`, which must pass Cranelift's verifier. If no loop gains, it stays as it was.
     pub fn run(&mut self, func: &mut Function) -> Report {
         self.run_with(func, &Facts::new())
     }
@@ -51,12 +58,12 @@ impl Optimizer {
         let allowed = self.options.limit.saturating_sub(self.rewrites);
         let report = self.visit_units(func, facts, |mut unit, report| {
             let before = report.rewrites;
-            for step in PIPELINE {
-                run_step(step, &mut unit, report, allowed);
-            }
-            if report.rewrites != before {
+            run_pipeline(&mut unit, report, allowed);
+            let changed = report.rewrites != before || unit.threaded;
+            if changed {
                 unit.finish();
             }
+            changed
         });
         if self.options.limit != u32::MAX {
             self.rewrites += report.rewrites;
@@ -72,6 +79,7 @@ impl Optimizer {
         let mut text = String::new();
         let report = self.visit_units(&mut func.clone(), facts, |unit, _| {
             text += &scev::describe(&mut unit.scev());
+            false
         });
         for remark in report.remarks() {
             text += &format!("loop {}\n  not analysed: {remark}\n", remark.header());
@@ -79,11 +87,12 @@ impl Optimizer {
         text
     }
 
+    /// Calls `visit` on each unit. It says whether it changed anything worth keeping.
     fn visit_units(
         &mut self,
         func: &mut Function,
         facts: &Facts,
-        mut visit: impl FnMut(Unit, &mut Report),
+        mut visit: impl FnMut(Unit, &mut Report) -> bool,
     ) -> Report {
         let mut report = Report::default();
         let Some(entry) = func.layout.entry_block().filter(|_| regions::may_have_loops(func))
@@ -92,20 +101,46 @@ impl Optimizer {
         };
         let flow = &mut self.flow;
         flow.compute(func, entry, |_| false);
+        if flow.loops.is_empty() {
+            return report;
+        }
         let header = |id: LoopId| flow.loops[id].header;
         report.loops = flow.loops.values().map(|l| (l.header, l.parent.map(header))).collect();
-        let choice = regions::choose(func, flow, &self.options);
+        let effects = Effects::new(func, facts);
+        let choice = regions::choose(func, flow, &effects, &self.options);
         for &(id, note) in &choice.refused {
             let (header, srcloc) = (header(id), locate(func, header(id), &note));
             report.remarks.push(Remark { pass: None, applied: false, header, srcloc, note });
         }
-        let effects = Effects::new(func, facts);
+        if choice.roots.is_empty() {
+            return report;
+        }
         let setting = Setting { effects: &effects, options: &self.options, target: &self.target };
-        let mut growth = GROWTH_ALLOWANCE + choice.size * self.options.max_growth as usize / 100;
+        // Canonical form alone would disturb Cranelift's block order and register allocation.
+        let (original, mut changed) = (func.clone(), false);
+        let mut growth =
+            GROWTH_ALLOWANCE + func.dfg.num_insts() * self.options.max_growth as usize / 100;
         for region in regions::isolate(func, flow, &choice) {
-            visit(Unit::new(func, &region, setting, &mut self.scratch, &mut growth), &mut report);
+            let unit = Unit::new(func, &region, setting, &mut self.scratch, &mut growth);
+            changed |= visit(unit, &mut report);
+        }
+        if !changed {
+            *func = original;
         }
         report
+    }
+}
+
+fn run_pipeline(unit: &mut Unit, report: &mut Report, allowed: u32) {
+    // The steps that have found nothing since the last rewrite, and so would find nothing again.
+    let mut idle = SmallVec::<[&Step; 32]>::new();
+    for step in PIPELINE {
+        if idle.iter().any(|earlier| std::ptr::fn_addr_eq(earlier.run, step.run)) {
+            continue;
+        }
+        let before = report.rewrites;
+        run_step(step, unit, report, allowed);
+        if report.rewrites == before { idle.push(step) } else { idle.clear() }
     }
 }
 

@@ -2,13 +2,15 @@
 
 use crate::analysis::flow::{Flow, LoopId};
 use crate::analysis::scev;
+use crate::analysis::survey::is_cold;
 use crate::ir::clone::unshare_tables;
 use crate::ir::edges::{Edge, as_args, funnel, retain_params, successors};
-use crate::options::Options;
+use crate::ir::effects::{Effect, Effects};
+use crate::options::{Level, Options};
 use crate::report::{Note, reasons};
 use crate::transform::lcssa;
 use crate::transform::unit::Region;
-use cranelift_codegen::ir::{Block, Function, InstructionData, Opcode};
+use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode};
 use cranelift_entity::{EntitySet, SecondaryMap};
 use smallvec::SmallVec;
 
@@ -22,6 +24,8 @@ reasons! {
         hint "raise `budget.loop-size`";
     TOO_DEEP "nest-too-deep" "the nest is {0} loops deep, and the budget is {1}";
     TOO_MANY "too-many-loops" "the nest has {0} loops, and the budget is {1}";
+    OPAQUE_CALL "opaque-call" "the loop makes a call that may do anything, which leaves little to gain",
+        hint "inline the callee, mark its block cold, state that it is `pure` or `read-only`, or use the numeric level";
     IRREDUCIBLE "irreducible" "the loop holds a cycle with two entries";
     HANDLER_ADDRESS "handler-address" "the function takes the address of an exception handler";
 }
@@ -35,43 +39,70 @@ pub fn may_have_loops(func: &Function) -> bool {
     })
 }
 
-/// The outermost loops that fit the budgets.
+/// The outermost loops that fit the budgets and may gain.
 pub struct Choice {
-    roots: Vec<LoopId>,
+    pub roots: Vec<LoopId>,
     /// The loops that were passed over, and why.
     pub refused: Vec<(LoopId, Note)>,
-    /// The number of instructions in the function.
-    pub size: usize,
 }
 
-pub fn choose(func: &Function, flow: &Flow, options: &Options) -> Choice {
-    let mut choice = Choice { roots: Vec::new(), refused: Vec::new(), size: 0 };
-    let mut sizes = SecondaryMap::<LoopId, (u32, u32)>::new();
-    let mut names_handler = false;
+/// What one scan finds in a loop and the loops inside it.
+#[derive(Clone, Copy, Default)]
+struct Contents {
+    size: u32,
+    loops: u32,
+    /// A call of which nothing is known, outside cold blocks.
+    opaque_call: Option<Inst>,
+    /// Whether it makes a call that facts describe, which may be worth hoisting in any company.
+    described_call: bool,
+}
+
+fn scan(func: &Function, flow: &Flow, effects: &Effects) -> SecondaryMap<LoopId, Contents> {
+    let mut all = SecondaryMap::<LoopId, Contents>::with_capacity(flow.loops.len());
     for &block in flow.blocks() {
-        let mut size = 0;
+        let Some(id) = flow.loop_of(block) else { continue };
+        let contents = &mut all[id];
         for inst in func.layout.block_insts(block) {
-            size += 1;
-            names_handler |= func.dfg.insts[inst].opcode() == Opcode::GetExceptionHandlerAddress;
+            contents.size += 1;
+            let data = &func.dfg.insts[inst];
             // A jump table costs like one instruction for each entry.
-            if let InstructionData::BranchTable { table, .. } = func.dfg.insts[inst] {
-                size += func.dfg.jump_tables[table].as_slice().len() as u32;
+            if let InstructionData::BranchTable { table, .. } = *data {
+                contents.size += func.dfg.jump_tables[table].as_slice().len() as u32;
+            } else if data.opcode().is_call() {
+                if matches!(effects.of(func, inst), Effect::Call { .. }) {
+                    contents.described_call = true;
+                } else if contents.opaque_call.is_none() && !is_cold(func, effects.facts, block) {
+                    contents.opaque_call = Some(inst);
+                }
             }
         }
-        choice.size += size as usize;
-        if let Some(id) = flow.loop_of(block) {
-            sizes[id].0 += size;
+    }
+    for (id, info) in flow.loops.iter().rev() {
+        all[id].loops += 1;
+        if let Some(parent) = info.parent {
+            let (inner, outer) = (all[id], &mut all[parent]);
+            outer.size += inner.size;
+            outer.loops += inner.loops;
+            outer.opaque_call = outer.opaque_call.or(inner.opaque_call);
+            outer.described_call |= inner.described_call;
         }
     }
-    for (id, inner) in flow.loops.iter().rev() {
-        sizes[id].1 += 1;
-        if let Some(parent) = inner.parent {
-            sizes[parent] = (sizes[parent].0 + sizes[id].0, sizes[parent].1 + sizes[id].1);
-        }
-    }
+    all
+}
+
+pub fn choose(func: &Function, flow: &Flow, effects: &Effects, options: &Options) -> Choice {
+    let mut choice = Choice { roots: Vec::new(), refused: Vec::new() };
+    let contents = scan(func, flow, effects);
+    let names_handler = !func.dfg.exception_tables.is_empty()
+        && (flow.blocks().iter().flat_map(|&block| func.layout.block_insts(block)))
+            .any(|inst| func.dfg.insts[inst].opcode() == Opcode::GetExceptionHandlerAddress);
+    // Most loops of a large program make calls. Beside a call that may do anything, only a private
+    // stack slot or a described callee offers more than a few cycles.
+    let thorough =
+        options.forced() || options.level == Level::Numeric || !func.sized_stack_slots.is_empty();
     let mut covered = EntitySet::<LoopId>::new();
     for (id, info) in flow.loops.iter() {
-        let (size, loops) = sizes[id];
+        let Contents { size, loops, opaque_call, described_call } = contents[id];
         let refusal = if info.parent.is_some_and(|parent| covered.contains(parent)) {
             covered.insert(id);
             continue;
@@ -85,6 +116,8 @@ pub fn choose(func: &Function, flow: &Flow, options: &Options) -> Choice {
             TOO_DEEP.with(info.height.into(), MAX_HEIGHT.into())
         } else if loops > MAX_LOOPS {
             TOO_MANY.with(loops.into(), MAX_LOOPS.into())
+        } else if let Some(call) = opaque_call.filter(|_| !thorough && !described_call) {
+            OPAQUE_CALL.at(call)
         } else {
             covered.insert(id);
             choice.roots.push(id);
@@ -97,9 +130,6 @@ pub fn choose(func: &Function, flow: &Flow, options: &Options) -> Choice {
 
 /// Makes each chosen nest a [`Region`]: closed under LCSSA, with an entry block of its own.
 pub fn isolate(func: &mut Function, flow: &Flow, choice: &Choice) -> Vec<Region> {
-    if choice.roots.is_empty() {
-        return Vec::new();
-    }
     prepare(func, flow);
     let mut root_of = SecondaryMap::<Block, Option<LoopId>>::with_capacity(func.dfg.num_blocks());
     for &id in &choice.roots {

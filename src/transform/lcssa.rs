@@ -23,10 +23,15 @@ struct Closer<'a, F> {
 /// Closes loops. `scope` gives the innermost loop around a block that is to be closed.
 pub fn close(func: &mut Function, flow: &Flow, scope: impl Fn(Block) -> Option<LoopId>) {
     let mut frontiers = FxHashMap::<LoopId, SmallVec<[Block; 2]>>::default();
-    for &block in flow.blocks() {
-        let mut left = flow.idom(block).and_then(&scope);
+    // Only a block at or below a frontier can use a value that has left its loop.
+    let mut exposed = SmallVec::<[bool; 64]>::from_elem(false, flow.blocks().len());
+    for (position, &block) in flow.blocks().iter().enumerate() {
+        let Some(above) = flow.idom(block) else { continue };
+        exposed[position] = exposed[flow.position(above)];
+        let mut left = scope(above);
         while let Some(id) = left.filter(|&id| !flow.contains(id, block)) {
             frontiers.entry(id).or_default().push(block);
+            exposed[position] = true;
             left = flow.loops[id].parent.and_then(|parent| scope(flow.loops[parent].header));
         }
     }
@@ -35,8 +40,7 @@ pub fn close(func: &mut Function, flow: &Flow, scope: impl Fn(Block) -> Option<L
     }
     let mut closer =
         Closer { flow, scope, frontiers, params: FxHashMap::default(), pending: Vec::new() };
-    let first_loop = flow.loops.values().next().map_or(0, |first| flow.position(first.header));
-    for &block in &flow.blocks()[first_loop..] {
+    for (&block, _) in flow.blocks().iter().zip(exposed).filter(|entry| entry.1) {
         for inst in func.layout.block_insts(block) {
             if func.dfg.inst_values(inst).any(|value| closer.escapes(func, value, block).is_some())
             {

@@ -88,6 +88,8 @@ pub struct Unit<'a> {
     pub growth: &'a mut usize,
     /// See [`Region::above`].
     pub above: Option<Block>,
+    /// Whether clean-up has threaded a jump, which is worth keeping even if nothing else changes.
+    pub threaded: bool,
     live: &'a mut SecondaryMap<Value, bool>,
     entry: Block,
     stops: &'a [Block],
@@ -145,6 +147,7 @@ impl<'a> Unit<'a> {
             target,
             growth,
             above: region.above,
+            threaded: false,
             live,
             entry,
             stops,
@@ -197,7 +200,9 @@ impl<'a> Unit<'a> {
             rounds += 1;
             let branches = rounds < MAX_FOLDING_ROUNDS;
             let edge_went = simplify::fold(self.func, self.flow, branches);
-            if !(edge_went || branches && thread::run(self.func, self.flow)) {
+            let threaded = !edge_went && branches && thread::run(self.func, self.flow);
+            self.threaded |= threaded;
+            if !edge_went && !threaded {
                 break;
             }
             self.analyze();
