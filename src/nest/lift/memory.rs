@@ -14,7 +14,7 @@ use crate::ir::effects::{self, Effect};
 use crate::ir::fold::is_word;
 use crate::mutants::{legal, waived};
 use crate::nest::form::nodes::{Hoisted, NodeId, Timing};
-use crate::nest::form::tree::{Access, Confine, Stmt};
+use crate::nest::form::tree::{Access, Confine, Stmt, accesses};
 use crate::nest::prove::depend::{FAR, Site, never_alias};
 use crate::nest::prove::needs::Space;
 use crate::pass::Pass;
@@ -260,13 +260,14 @@ impl Lifter<'_, '_> {
     }
 
     /// Guards the hoisted loads against the nest's stores, and returns those that a store may hit.
-    pub(super) fn clobbered_loads(&mut self) -> Vec<Inst> {
+    pub(super) fn clobbered_loads(&mut self, body: &[Stmt]) -> Vec<Inst> {
+        let stores = accesses(body).into_iter().filter(|access| access.1);
         let stores: Vec<Site> =
-            self.nest.sites.all.iter().filter(|site| site.writes).cloned().collect();
+            stores.map(|store| self.nest.sites.all[store.0.site as usize].clone()).collect();
         let mut clobbered = Vec::new();
         for access in std::mem::take(&mut self.watched) {
             self.nest.sampler.note_pointers(&self.nest.nodes, &access.offset, &[]);
-            let load = Site { access, writes: false, space: Space::default() };
+            let load = Site { access, space: Space::default() };
             let spared = stores.iter().all(|store| {
                 never_alias(&load.access, &store.access)
                     || store.access.base.is_none() && self.nest.sites_independent(&load, store, &[])

@@ -190,7 +190,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
         body.push(self.finish(target, &args));
         self.nest.collect_sites(&mut body, &Default::default());
         let loads_hoisted = self.watched.len();
-        let clobbered = self.clobbered_loads();
+        let clobbered = self.clobbered_loads(&body);
         if clobbered.is_empty() {
             self.settle_claims()?;
             let (before, rest) = body.split_at(body.iter().position(Stmt::has_loop).unwrap_or(0));

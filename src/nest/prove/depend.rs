@@ -36,7 +36,6 @@ pub type Relation = SmallVec<[(NodeId, Order); 6]>;
 #[derive(Clone)]
 pub struct Site {
     pub access: Access,
-    pub writes: bool,
     pub space: Space,
 }
 
@@ -96,15 +95,10 @@ impl Nest<'_> {
 
     fn collect_in(&mut self, body: &mut [Stmt], space: &mut Space) {
         for stmt in body {
-            let writes = matches!(stmt, Stmt::Store(..));
             match stmt {
                 Stmt::Load(_, access) | Stmt::Store(_, access) => {
                     (access.site, access.mixed) = (self.sites.all.len() as u32, false);
-                    self.sites.all.push(Site {
-                        access: access.clone(),
-                        writes,
-                        space: space.clone(),
-                    });
+                    self.sites.all.push(Site { access: access.clone(), space: space.clone() });
                 }
                 Stmt::Loop(inner) => {
                     space.loops.push((inner.counter, inner.count.clone()));
@@ -130,14 +124,9 @@ impl Nest<'_> {
         Some(if taken { -&truth } else { &truth + -1 })
     }
 
-    /// Whether the sites never touch the same byte when their iterations are in `relation`. Two
-    /// loads are always independent.
+    /// Whether the sites never touch the same byte when their iterations are in `relation`. A site
+    /// says only where: promotion makes a store from the site of a load.
     pub fn independent(&mut self, a: u32, b: u32, relation: &[(NodeId, Order)]) -> bool {
-        let writes = self.sites.all[a as usize].writes || self.sites.all[b as usize].writes;
-        !writes || self.disjoint(a, b, relation)
-    }
-
-    fn disjoint(&mut self, a: u32, b: u32, relation: &[(NodeId, Order)]) -> bool {
         let (first, second) = (&self.sites.all[a as usize], &self.sites.all[b as usize]);
         if never_alias(&first.access, &second.access) {
             return true;
@@ -204,7 +193,7 @@ impl Nest<'_> {
         let same =
             fixed.filter(|counter| legal("separate-jammed", !self.sites.jammed.contains(counter)));
         let relation: Relation = same.map(|counter| (counter, Order::Same)).collect();
-        self.disjoint(a.site, b.site, &relation)
+        self.independent(a.site, b.site, &relation)
     }
 
     /// [`independent`](Nest::independent), without the short cut through whole arrays.

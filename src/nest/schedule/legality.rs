@@ -164,9 +164,10 @@ impl Nest<'_> {
         relation: &[(NodeId, Order)],
     ) -> Result<(), Note> {
         let second = accesses(second);
-        for (a, _) in accesses(first) {
+        for (a, writes) in accesses(first) {
+            let mut conflicting = second.iter().filter(|other| writes || other.1);
             if let Some((b, _)) =
-                second.iter().find(|(b, _)| !self.independent(a.site, b.site, relation))
+                conflicting.find(|(b, _)| !self.independent(a.site, b.site, relation))
             {
                 return Err(DEPENDENCE.at(b.inst));
             }

@@ -62,6 +62,8 @@ struct Vectorizer<'v, 'a> {
     /// For a read of what the previous iteration left: the last vector of that, and the value.
     previous: FxHashMap<NodeId, (NodeId, NodeId)>,
     vars: FxHashMap<Var, SmallVec<[Var; 4]>>,
+    /// Whether there is no inner loop, whose variables would pass on within each lane.
+    innermost: bool,
     /// The reductions that the loop carries, whose lanes may be mixed at will.
     sums: SmallVec<[Var; 4]>,
     lows: FxHashMap<(NodeId, u32), Option<Parts>>,
@@ -122,6 +124,7 @@ impl Nest<'_> {
             defs: FxHashMap::default(),
             previous: FxHashMap::default(),
             vars: FxHashMap::default(),
+            innermost: lp.is_innermost(),
             sums: SmallVec::new(),
             lows: FxHashMap::default(),
             masks: FxHashMap::default(),

@@ -23,11 +23,13 @@ impl Vectorizer<'_, '_> {
         let lane = self.nest.vars[var];
         let ty = vector_of(lane);
         if let Some(opcode) = reduction(body, var) {
+            // The lanes do the subtracting, so what they come to is added.
+            let opcode = joining(opcode);
             let identity = self.nest.identity(opcode, lane);
             let (sum, start) = (self.nest.vars.push(ty), self.splat(identity)?[0]);
             before.push(Stmt::Set(sum, start));
             let lanes = self.nest.get(sum, after);
-            let total = self.across(joining(opcode), lanes)?;
+            let total = self.across(opcode, lanes)?;
             after.push(Stmt::Reduce(var, opcode, total));
             self.sums.push(var);
             self.vars.insert(var, [sum].into_iter().collect());
@@ -139,7 +141,8 @@ impl Vectorizer<'_, '_> {
                     .into_iter()
                     .map(|part| self.nest.get(part, out))
                     .collect();
-                match self.nest.handed_on(body, var).filter(|_| !waived("vector-previous-lane")) {
+                let crosses = self.innermost && !waived("vector-previous-lane");
+                match self.nest.handed_on(body, var).filter(|_| crosses) {
                     Some(value) => _ = self.previous.insert(def, (*parts.last()?, value)),
                     None => _ = self.defs.insert(def, parts),
                 }

@@ -8,6 +8,7 @@ mod ast;
 mod calls;
 mod draft;
 mod footprint;
+mod hazards;
 mod lower;
 mod mutate;
 mod nests;
@@ -82,6 +83,8 @@ fn kernel(random: &Random, style: &Style) -> (&'static str, Kernel) {
         ("exact-sum", singles::exact_sum(&draft))
     } else if may_fault && random.percent(2) {
         ("unbounded-search", singles::unbounded_search(&draft))
+    } else if random.percent(2) {
+        ("wide", hazards::wide(&draft))
     } else {
         let (name, mut body) = template(&draft);
         for _ in 0..random.pick(&[0, 0, 0, 1, 1, 2]) {
@@ -99,7 +102,8 @@ fn template(draft: &Draft) -> (&'static str, Vec<Stmt>) {
         let (name, template) = random.weighted(nests::TEMPLATES);
         return (name, template(draft));
     }
-    let (name, template) = random.weighted(singles::TEMPLATES);
+    let (name, template) =
+        random.weighted(if random.percent(25) { hazards::TEMPLATES } else { singles::TEMPLATES });
     if random.percent(88) {
         return (name, template(draft));
     }

@@ -12,6 +12,8 @@ pub const TEMPLATES: &[(usize, (&str, Template))] = &[
     (4, ("stencil", stencil)),
     (5, ("perfect", perfect)),
     (4, ("imperfect", imperfect)),
+    (3, ("row-by-row", row_by_row)),
+    (4, ("columns", columns)),
 ];
 
 /// A two-dimensional view of an array.
@@ -235,4 +237,49 @@ fn imperfect(d: &Draft) -> Vec<Stmt> {
     }
     let matrices = matrices(d);
     vec![d.each(0, |_| level(d, &matrices, d.random.pick(&[1, 1, 1, 2, 2, 3])))]
+}
+
+/// Two loops over each row that could fuse, if their lengths and the distances allow.
+fn row_by_row(d: &Draft) -> Vec<Stmt> {
+    let (a, b, random) = (Matrix::new(d, 1), Matrix::new(d, 1), d.random);
+    // A loop of constant length has no test in front of it to keep it from its neighbour.
+    let length = random.pick(&[d.size(1), 5.into(), 9.into()]);
+    vec![d.each(0, |i| {
+        let first = d.span(0, &length, |j| vec![accumulate(d, &a.at(i, j), d.invariant(d.lane))]);
+        let mut second = d.span(0, &length, |j| {
+            vec![accumulate(d, &b.at(i, j), a.at(i, j + random.pick(&[0, 0, -1, 1])))]
+        });
+        second.kind = first.kind.clone();
+        if let (Kind::Counted(counted), true) = (&mut second.kind, random.percent(25)) {
+            counted.high.constant -= 1;
+        }
+        vec![first, second]
+    })]
+}
+
+/// Work down each column that involves one of its own cells, or the next column's.
+fn columns(d: &Draft) -> Vec<Stmt> {
+    let (a, random) = (Matrix::new(d, 0), d.random);
+    let (row, kept) = (random.between(0, 2), d.temporary(d.lane));
+    let rows = random.pick(&[d.size(1), 5.into()]);
+    vec![d.each(0, |j| {
+        let cell = || random.pick(&[a.at(row, j), a.at(row, j + 1), d.at(d.array(), j)]);
+        let down = |body: &dyn Fn(&Affine) -> Stmt| d.span(0, &rows, |i| vec![body(i)]);
+        match random.below(4) {
+            0 => vec![d.assign(&kept, cell()), down(&|i| accumulate(d, &a.at(i, j), kept.clone()))],
+            1 => vec![
+                d.assign(&kept, d.invariant(d.lane)),
+                down(&|i| accumulate(d, &kept, a.at(i, j))),
+                d.assign(&cell(), kept.clone()),
+            ],
+            2 => vec![
+                down(&|i| accumulate(d, &a.at(i, j), cell())),
+                d.assign(&cell(), a.at(row + 1, j)),
+            ],
+            _ => vec![down(&|i| {
+                let near = a.at(i + random.between(-1, 1), j + random.pick(&[-1, 1]));
+                accumulate(d, &a.at(i, j), near)
+            })],
+        }
+    })]
 }

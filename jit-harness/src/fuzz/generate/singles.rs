@@ -123,7 +123,7 @@ fn recurrence(d: &Draft) -> Vec<Stmt> {
     })]
 }
 
-fn when(condition: Expr, then: Stmt) -> Stmt {
+pub fn when(condition: Expr, then: Stmt) -> Stmt {
     Stmt::new(Kind::If, [condition]).around(vec![then]).around(vec![])
 }
 

@@ -99,6 +99,8 @@ pub struct Style {
     /// Whether loads extend and stores truncate.
     pub fuses_conversions: bool,
     pub variables_in_slots: bool,
+    /// Whether some accesses to a stack array use an address that hides where it came from.
+    pub leaks_slots: bool,
     pub sizes_in_memory: bool,
     pub checks: Option<Stop>,
     /// Whether each check rules out every access outside the array.
@@ -159,6 +161,7 @@ impl Style {
             folds_offsets: random.percent(50),
             fuses_conversions: random.percent(40),
             variables_in_slots: random.percent(8),
+            leaks_slots: random.percent(50),
             sizes_in_memory: control && random.percent(15),
             checks,
             exact_checks: random.percent(85),

@@ -44,6 +44,7 @@ impl Lower<'_> {
     fn inst(&mut self, opcode: Opcode, expr: &Expr) -> Value {
         let first = &expr.args[0];
         if self.style.fuses_conversions
+            && expr.ty.bits() <= 64
             && matches!((opcode, &first.op), (Opcode::Sextend | Opcode::Uextend, Op::Element(_)))
         {
             use Opcode::*;

@@ -17,7 +17,8 @@ const TABLE_ELEMENTS: u32 = 8;
 /// An array outside the arena.
 #[derive(Clone, Copy)]
 pub enum Local {
-    Stack(StackSlot),
+    /// The array, and a twin that takes some of its accesses in a style that leaks slots.
+    Stack([StackSlot; 2]),
     Table(GlobalValue),
 }
 
@@ -39,7 +40,11 @@ impl Lower<'_> {
         let style = self.style;
         for (number, array) in self.kernel.arrays.iter().enumerate() {
             let local = match array.home {
-                Home::Stack => Some(self.stack_array(array.ty)),
+                Home::Stack => {
+                    let slot = self.stack_array(array.ty);
+                    let twin = if style.leaks_slots { self.stack_array(array.ty) } else { slot };
+                    Some(Local::Stack([slot, twin]))
+                }
                 Home::Table => Some(self.table(number, array.ty)),
                 Home::Pointer(_) => None,
             };
@@ -80,22 +85,47 @@ impl Lower<'_> {
         format!("{base} {bound} sandbox {guard}")
     }
 
-    fn stack_array(&mut self, ty: Type) -> Local {
+    fn stack_array(&mut self, ty: Type) -> StackSlot {
         let slot = self.slot(STACK_ELEMENTS * ty.bytes());
         for at in 0..STACK_ELEMENTS {
             let value = self.expr(&Expr::constant(ty, at.into()));
             self.b.ins().stack_store(I64, value, slot, (at * ty.bytes()) as i32);
         }
-        Local::Stack(slot)
+        slot
+    }
+
+    /// The address of a stack array or of its twin, which may escape on the way.
+    fn stack_base(&mut self, slots: [StackSlot; 2]) -> Value {
+        let address = |this: &mut Self, at: usize| this.b.ins().stack_addr(I64, slots[at], 0);
+        let hidden = |this: &mut Self| {
+            let twin = address(this, 1);
+            this.b.ins().umax(twin, twin)
+        };
+        match if self.style.leaks_slots { self.random.below(5) } else { 0 } {
+            0 => address(self, 0),
+            1 | 2 => address(self, 1),
+            3 => hidden(self),
+            _ => {
+                let (either, first) = (self.b.declare_var(I64), address(self, 0));
+                self.b.def_var(either, first);
+                self.when(self.param(Param::Scalar), |this| {
+                    let twin = hidden(this);
+                    this.b.def_var(either, twin);
+                });
+                self.b.use_var(either)
+            }
+        }
     }
 
     /// One element of each stack array.
     pub fn stack_elements(&mut self) -> Vec<Value> {
         let mut elements = Vec::new();
         for (array, local) in self.kernel.arrays.iter().zip(self.locals.clone()) {
-            if let Some(Local::Stack(slot)) = local {
+            if let Some(Local::Stack(slots)) = local {
                 let offset = self.random.below(STACK_ELEMENTS as usize) as u32 * array.ty.bytes();
-                elements.push(self.b.ins().stack_load(I64, array.ty, slot, offset as i32));
+                for slot in slots {
+                    elements.push(self.b.ins().stack_load(I64, array.ty, slot, offset as i32));
+                }
             }
         }
         elements
@@ -288,7 +318,7 @@ impl Lower<'_> {
 
     fn local_element(&mut self, local: Local, index: Value, bytes: i64) -> Value {
         let (base, count) = match local {
-            Local::Stack(slot) => (self.b.ins().stack_addr(I64, slot, 0), STACK_ELEMENTS),
+            Local::Stack(slots) => (self.stack_base(slots), STACK_ELEMENTS),
             Local::Table(symbol) => (self.b.ins().symbol_value(I64, symbol), TABLE_ELEMENTS),
         };
         let index = self.with(Opcode::Band, index, (count - 1).into());

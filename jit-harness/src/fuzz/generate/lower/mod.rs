@@ -14,10 +14,10 @@ use super::ast::{Kernel, SIZES, Term};
 use super::calls::{self, Param};
 use super::style::{Style, control};
 use crate::fuzz::random::Random;
-use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::types::{I64, I128};
 use cranelift_codegen::ir::{
-    AbiParam, AliasRegion, AliasRegionData, Block, FuncRef, Function, InstBuilder, MemFlagsData,
-    StackSlot, StackSlotData, StackSlotKind, Type, UserFuncName, Value,
+    AbiParam, AliasRegion, AliasRegionData, Block, Endianness, FuncRef, Function, InstBuilder,
+    MemFlagsData, StackSlot, StackSlotData, StackSlotKind, Type, UserFuncName, Value,
 };
 use cranelift_codegen::isa::{CallConv, TargetFrontendConfig};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
@@ -147,6 +147,13 @@ impl Lower<'_> {
             let ty = self.type_of(value);
             if ty.is_float() {
                 value = self.b.ins().bitcast(ty.as_int(), MemFlagsData::new(), value);
+            }
+            if ty.bits() == 128 {
+                let flags = MemFlagsData::new().with_endianness(Endianness::Little);
+                let whole =
+                    if ty == I128 { value } else { self.b.ins().bitcast(I128, flags, value) };
+                let (low, high) = self.b.ins().isplit(whole);
+                value = self.add(low, high);
             }
             let (value, scaled) = (self.resize(value, I64, false), self.scale(hash, 1_000_003));
             hash = self.add(scaled, value);
