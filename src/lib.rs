@@ -45,6 +45,8 @@ mod mutants;
 mod nest;
 mod options;
 mod pass;
+#[cfg(test)]
+mod random;
 mod report;
 mod target;
 mod transform;

@@ -5,9 +5,9 @@
 //! no region may touch any region.
 
 use super::flow::Flow;
-use super::slots::Slots;
 use crate::ir::effects::{Access, Effect, Effects};
 use crate::ir::fold::{constant, signed};
+use crate::ir::slots::Slots;
 use crate::ir::{defining_block, defining_inst};
 use crate::mutants::legal;
 use cranelift_codegen::ir::{

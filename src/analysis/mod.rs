@@ -6,7 +6,6 @@ pub mod dominators;
 pub mod flow;
 pub mod poly;
 pub mod scev;
-pub mod slots;
 pub mod survey;
 
 #[cfg(test)]

@@ -46,3 +46,35 @@ pub const PIPELINE: &[Step] = &[
     Step { passes: &[Pass::Indvars], outer_first: false, repeats: 3, run: indvars::run },
     Step { passes: &[Pass::Rotate], outer_first: false, repeats: 1, run: rotate::run },
 ];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The first visit of one transform precedes the last of another, for this reason.
+    const ORDERINGS: &[(Pass, Pass, &str)] = &[
+        (Pass::Promote, Pass::Delete, "a counter in a stack slot has no evolution"),
+        (Pass::Indvars, Pass::Vectorize, "a counter used after the loop would take a lane"),
+        (Pass::Interchange, Pass::Unroll, "unrolling an inner loop obscures its nest"),
+        (Pass::Interchange, Pass::Peel, "so does peeling"),
+        (Pass::Unroll, Pass::Promote, "it makes the indices of stack arrays constant"),
+        (Pass::Peel, Pass::Vectorize, "it removes the first iteration's branch"),
+        (Pass::Unswitch, Pass::Vectorize, "it removes an invariant branch"),
+        (Pass::Rotate, Pass::Licm, "the body of a top-tested loop is not sure to run"),
+        (Pass::Licm, Pass::Unswitch, "a hoisted load makes its condition invariant"),
+        (Pass::Licm, Pass::Promote, "a hoisted base makes an address invariant"),
+        (Pass::Licm, Pass::Delete, "hoisting may leave a loop that only counts"),
+    ];
+
+    #[test]
+    fn each_transform_precedes_those_that_need_it() {
+        let runs = |pass| move |step: &Step| step.passes.contains(&pass);
+        for &(first, second, reason) in ORDERINGS {
+            let first = PIPELINE.iter().position(runs(first)).unwrap();
+            assert!(PIPELINE[first + 1..].iter().any(runs(second)), "{reason}");
+        }
+        for &pass in Pass::ALL {
+            assert!(PIPELINE.iter().any(runs(pass)), "{pass:?} never runs");
+        }
+    }
+}

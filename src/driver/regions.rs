@@ -18,6 +18,8 @@ use smallvec::SmallVec;
 const MAX_HEIGHT: u32 = 8;
 /// Each rewrite analyses its whole nest again.
 const MAX_LOOPS: u32 = 48;
+/// A loop counts as at least the square of any block's parameters, in units of this many.
+const PARAMETER_UNIT: u32 = 8;
 
 reasons! {
     TOO_LARGE "loop-too-large" "the loop has {0} instructions, and the budget is {1}",
@@ -62,6 +64,9 @@ fn scan(func: &Function, flow: &Flow, effects: &Effects) -> SecondaryMap<LoopId,
     for &block in flow.blocks() {
         let Some(id) = flow.loop_of(block) else { continue };
         let contents = &mut all[id];
+        // Analyses cost more than linearly in the number of parameters.
+        let params = (func.dfg.num_block_params(block) as u32).min(1 << 12);
+        contents.size = contents.size.max(params * params / PARAMETER_UNIT.pow(2));
         for inst in func.layout.block_insts(block) {
             contents.size += 1;
             let data = &func.dfg.insts[inst];

@@ -69,7 +69,7 @@ pub struct Effects<'a> {
     pub facts: &'a Facts,
     shared: SmallVec<[Option<AliasRegion>; 4]>,
     /// Which stack slots are private. The first alias query works it out.
-    pub slots: std::cell::OnceCell<crate::analysis::slots::Slots>,
+    pub slots: std::cell::OnceCell<super::slots::Slots>,
 }
 
 impl<'a> Effects<'a> {

@@ -7,6 +7,7 @@ pub mod clone;
 pub mod edges;
 pub mod effects;
 pub mod fold;
+pub mod slots;
 
 use cranelift_codegen::ir::{Block, Function, Inst, Value, ValueDef};
 

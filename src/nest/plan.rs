@@ -3,7 +3,7 @@
 use super::Nest;
 use super::emit::Entry;
 use super::form::nodes::Kind;
-use super::form::tree::{Loop, Stmt, accesses, any, size, walk};
+use super::form::tree::{Access, Loop, Stmt, accesses, any, size, walk};
 use super::lift::shape::Shape;
 use super::lift::{Lifted, lift};
 use super::prove::guard::Guard;
@@ -171,8 +171,18 @@ impl Nest<'_> {
             .map(|access| access.0.flags.trap_code());
         let first = codes.next();
         let alike = legal("faults-same-code", codes.all(|code| Some(code) == first));
+        // `notrap` may hold only because an earlier access would have faulted.
+        let anywhere = |access: &Access| {
+            access.may_fault()
+                || access.in_extent
+                || access.slot.is_some()
+                || access.flags.can_move()
+        };
+        let unshielded = first.is_none() || all.iter().all(|access| anywhere(access.0));
         self.facts.faults_are_fatal
-            || alike && legal("faults-no-stores", all.iter().all(|access| !access.1))
+            || alike
+                && legal("faults-shield-notrap", unshielded)
+                && legal("faults-no-stores", all.iter().all(|access| !access.1))
     }
 
     /// Brings the nest to the form that schedules are found in.

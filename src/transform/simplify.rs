@@ -21,8 +21,10 @@ use smallvec::SmallVec;
 pub fn remove_trivial_params(func: &mut Function, flow: &Flow) {
     // Optimistically, a parameter stands for what the forward edges give it. If a back edge then
     // disagrees, it stands for itself from there on, and the others are derived afresh.
+    // Parameters that hand a value round are refuted one in each round, so the rounds are limited.
+    const MAX_ROUNDS: u32 = 8;
     let mut stands_for = FxHashMap::<Value, Value>::default();
-    loop {
+    for round in 1.. {
         for &block in &flow.blocks()[1..] {
             for (index, &param) in func.dfg.block_params(block).iter().enumerate() {
                 if !stands_for.contains_key(&param) {
@@ -35,8 +37,8 @@ pub fn remove_trivial_params(func: &mut Function, flow: &Flow) {
         for header in flow.loops.values().map(|info| info.header) {
             for (index, &param) in func.dfg.block_params(header).iter().enumerate() {
                 let assumed = stands_for[&param];
-                if assumed != param && sole_input(func, flow, &stands_for, header, index) != assumed
-                {
+                let holds = || sole_input(func, flow, &stands_for, header, index) == assumed;
+                if assumed != param && (round >= MAX_ROUNDS || !holds()) {
                     refuted.push(param);
                 }
             }

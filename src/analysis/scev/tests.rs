@@ -3,23 +3,9 @@
 use super::{Atom, Expr, Prover, Scev, Sign, describe};
 use crate::analysis::flow::Flow;
 use crate::ir::fold::{compare, mask};
+use crate::random::Random;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Function, Value};
-
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (self.0 >> 33) as usize % bound
-    }
-
-    /// A byte, half of the time one near a point where something wraps.
-    fn byte(&mut self) -> u8 {
-        let near_edge = (self.below(2) * 128 + self.below(9)).wrapping_sub(4);
-        [near_edge, self.below(256)][self.below(2)] as u8
-    }
-}
 
 fn parse(text: &str) -> (Function, Flow) {
     let func = cranelift_reader::parse_functions(text).unwrap().remove(0);

@@ -1,8 +1,8 @@
 //! Dominators and loops of random graphs, against Cranelift's.
 
-use super::Random;
 use crate::analysis::flow::Flow;
 use crate::ir::edges::successors;
+use crate::random::Random;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::flowgraph::ControlFlowGraph;

@@ -1,7 +1,7 @@
 //! Random polynomials, against evaluation in 128-bit arithmetic.
 
-use super::Random;
 use crate::analysis::poly::{Poly, Symbol};
+use crate::random::Random;
 
 const SEEDS: u64 = 5000;
 const SYMBOLS: usize = 3;

@@ -55,6 +55,8 @@ pub struct Walk {
     /// The cursor that the latch tests, and its value after the last iteration.
     end: Option<(usize, Value)>,
     clamps: bool,
+    /// The mask that the bases were built with.
+    mask: Option<Value>,
 }
 
 /// Whether running ahead by `stride` in each iteration could take the access out of its sandbox.
@@ -97,7 +99,9 @@ impl Emitter<'_, '_> {
     }
 
     pub(super) fn address(&mut self, access: &Access) -> (Value, i32) {
-        let mut groups = self.walk.groups.iter();
+        // The guard may excuse an arm that is not taken, so an access there needs the arm's own mask.
+        let in_arm = access.confine != Confine::No && self.mask != self.walk.mask;
+        let mut groups = self.walk.groups.iter().filter(|_| legal("spectre-arm", !in_arm));
         if let Some((group, offset)) =
             groups.find_map(|group| Some((group, self.within(&group.first, access)?)))
         {
@@ -144,7 +148,7 @@ impl Emitter<'_, '_> {
 
     /// Emits, in the preheader, the bases and steps that the loop's accesses need.
     pub(super) fn plan_walk(&mut self, lp: &Loop, count: Value) -> Walk {
-        let mut walk = Walk { innermost: lp.is_innermost(), ..Walk::default() };
+        let mut walk = Walk { innermost: lp.is_innermost(), mask: self.mask, ..Walk::default() };
         self.cursor(&mut walk, &Poly::constant(1), None);
         let mut all: SmallVec<[&Access; 8]> = SmallVec::new();
         if walk.innermost {

@@ -125,8 +125,12 @@ impl Nodes {
             Some((opcode @ (Opcode::Band | Opcode::Bor | Opcode::Bxor), &[a, b]))
                 if self.is_boolean(a) && self.is_boolean(b) =>
             {
-                let (a, b) = (self.truth(a), self.truth(b));
-                self.binary(opcode, a, b)
+                self.truths.get(&id).copied().unwrap_or_else(|| {
+                    let (a, b) = (self.truth(a), self.truth(b));
+                    let truth = self.binary(opcode, a, b);
+                    self.truths.insert(id, truth);
+                    truth
+                })
             }
             _ if self.constant(id).is_some() => self.int(I8, (self[id].range.0 != 0).into()),
             _ => {

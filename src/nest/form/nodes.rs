@@ -102,6 +102,8 @@ pub struct Hoisted {
 pub struct Nodes {
     nodes: PrimaryMap<NodeId, Node>,
     interned: FxHashMap<(Kind, Type), NodeId>,
+    /// What [`truth`](Nodes::truth) made of each logical operation, whose operands may be shared.
+    pub(super) truths: FxHashMap<NodeId, NodeId>,
     pub hoisted: Vec<Hoisted>,
     /// The node of each hoisted load.
     pub loaded: Vec<NodeId>,

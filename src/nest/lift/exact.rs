@@ -52,12 +52,19 @@ impl Lifter<'_, '_> {
     pub(super) fn claim(&mut self, poly: Poly) {
         let follows = |around: &Around| match around {
             Around::Given(given) => {
-                (&poly - given).as_constant().is_some_and(|gap| legal("claim-given", gap >= 0))
+                let gap = &poly - given;
+                gap.as_constant().is_some_and(|by| legal("claim-given", gap.is_exact() && by >= 0))
             }
             _ => false,
         };
-        let proved = poly.is_exact() && self.nest.nodes.interval(&poly).0 >= 0;
-        if !proved && !self.surroundings(self.scope).any(follows) {
+        if !self.surroundings(self.scope).any(follows) {
+            self.claim_in_any_arm(poly);
+        }
+    }
+
+    /// The same, also in the iterations whose branches on counters or data go elsewhere.
+    pub(super) fn claim_in_any_arm(&mut self, poly: Poly) {
+        if !(poly.is_exact() && self.nest.nodes.interval(&poly).0 >= 0) {
             self.claims.push((poly, self.scope, self.inst));
         }
     }
@@ -125,6 +132,8 @@ impl Lifter<'_, '_> {
         if let Some(known) = self.affine.get(&id) {
             return known.clone();
         }
+        // A failed attempt empties the cache, so nested attempts could take exponential time.
+        self.derivations = self.derivations.checked_sub(1)?;
         let result = self
             .derive_affine(id)
             .map(|(poly, guarded)| (poly.wrapped(self.nest.nodes[id].ty.bits()), guarded));

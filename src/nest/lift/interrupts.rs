@@ -16,7 +16,7 @@ use crate::ir::edges::{Edge, successors};
 use crate::ir::effects::Effect;
 use crate::ir::fold::{constant, is_word};
 use crate::ir::{defining_block, defining_inst};
-use crate::mutants::waived;
+use crate::mutants::{legal, waived};
 use crate::nest::form::nodes::NodeId;
 use crate::nest::form::tree::{Loop, Stmt, Var, edit_loops};
 use crate::nest::prove::needs::{Space, Trust};
@@ -64,7 +64,8 @@ impl Shape<'_> {
         else {
             return None;
         };
-        let slow = Edge { from: block, arm: 0 }.target(func);
+        let [slow, fast] = [0, 1].map(|arm| Edge { from: block, arm }.target(func));
+        self.flow.contains(self.flow.loop_of(block)?, fast).then_some(())?;
         if cc == IntCC::SignedGreaterThanOrEqual
             && constant(func, args[1]) == Some(0)
             && self.calls(slow, &facts.fuel_checks)
@@ -116,7 +117,14 @@ impl Shape<'_> {
         let readable = flags.notrap() && flags.aligned() && is_word(func.dfg.value_type(test[0]));
         let inputs =
             known(test[1]) && known(func.dfg.inst_args(load)[0]) && start.args(func).is_empty();
-        (closed && plain && readable && inputs && !slow.contains(&join)).then_some(Poll {
+        // The handler must find memory as it is at the top of an iteration.
+        let first = [header, block].into_iter().flat_map(|at| func.layout.block_insts(at));
+        let quiet = first.filter(|&inst| inst != load).all(|inst| {
+            let effect = self.effects.of(func, inst);
+            !effect.may_write() && !effect.may_trap()
+        });
+        let rejoins = !slow.is_empty() && !slow.contains(&join);
+        (closed && plain && readable && inputs && quiet && rejoins).then_some(Poll {
             block,
             load,
             deadline,
@@ -134,7 +142,10 @@ impl Lifter<'_, '_> {
                 self.fuel_checks.push(fuel);
             }
             Interrupt::Poll { load } => {
-                self.poll.as_ref().ok_or(POLL_SHAPE.at(load))?;
+                // Any other comparison of a shared load is the program's own.
+                let insts = &self.shape.func.dfg.insts;
+                let same = |poll: &&Poll| legal("poll-same-load", insts[poll.load] == insts[load]);
+                self.poll.as_ref().filter(same).ok_or(POLL_SHAPE.at(load))?;
                 self.polls += 1;
             }
         }
@@ -232,19 +243,16 @@ impl Lifter<'_, '_> {
         Ok(Some(nodes.combine(Opcode::Umin, &root.count, &most)))
     }
 
-    /// The most innermost iterations in one iteration of a loop.
+    /// The most iterations of inner loops in one iteration of a loop.
     fn work(&mut self, of: &Loop, space: &mut Space) -> Option<Poly> {
         if of.is_innermost() {
             return Some(Poly::constant(1));
         }
-        // An innermost loop is charged through a stand-in statement in its body.
+        // Each loop is charged through a stand-in statement in its body.
         let mut marked = of.with_body(of.body.clone());
-        edit_loops(&mut marked.body, &mut |inner, out| {
-            out.push(Stmt::Loop(if inner.is_innermost() {
-                inner.with_body(vec![Stmt::Break])
-            } else {
-                inner
-            }));
+        edit_loops(&mut marked.body, &mut |mut inner, out| {
+            inner.body.push(Stmt::Break);
+            out.push(Stmt::Loop(inner));
         });
         self.worst_iteration(&marked, space, &|_, stmt| Some(matches!(stmt, Stmt::Break).into()))
     }

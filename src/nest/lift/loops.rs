@@ -72,27 +72,22 @@ impl Lifter<'_, '_> {
         let early = test.and_then(|test| {
             Some((test, self.ahead(id, self.shape.condition(test.from), &counted)?))
         });
-        let mut count = match early {
+        let count = match early {
             Some((test, cond)) => {
                 Some(self.count(test, cond, counter, at_bottom).ok_or(uncounted)?)
             }
             None => test.is_none().then(|| Poly::constant(UNBOUNDED_COUNT)),
         };
-        self.sure &=
-            at_bottom || count.as_ref().is_none_or(|count| self.nest.nodes.is_fixed(count));
-        let scope = self.enter(Around::Loop(counter, count.clone()));
+        let scope = self.enter(Around::Loop(counter, count));
         let mut body = Vec::new();
         let current = self.read(&params, &mut Rewrite::default(), &mut body);
-        self.frames.push(Frame { id, test, last_part: false, tested: None, weight: 0.0 });
-        let nexts = self.walk(header, current, header, &mut body);
-        let frame = self.frames.pop().expect("it was pushed above");
-        let nexts = nexts?;
+        let frame = Frame { id, test, last_part: false, at_bottom, tested: None, weight: 0.0 };
+        let (nexts, frame) = self.walk_in(frame, current, &mut body)?;
         self.leave(outside);
-        if let (None, Some(test), Some((cond, _))) = (&count, test, &frame.tested) {
-            count = self.count(test, *cond, counter, at_bottom);
-        }
-        let count = count.ok_or(uncounted)?;
-        self.scopes[scope].around = Around::Loop(counter, Some(count.clone()));
+        let Around::Loop(_, Some(count)) = &self.scopes[scope].around else {
+            return Err(uncounted);
+        };
+        let count = count.clone();
         for (param, &next) in params.iter().zip(&nexts) {
             if let Param::Carried(var) = *param {
                 body.push(Stmt::Set(var, next));
@@ -123,7 +118,7 @@ impl Lifter<'_, '_> {
             after.push(Stmt::Exit(more, Leave::Again, finals.iter().copied().collect()));
         }
         let leaving = match (test, frame.tested) {
-            (Some(test), Some((_, args))) if at_bottom => {
+            (Some(test), Some(args)) if at_bottom => {
                 let carried = params
                     .iter()
                     .zip(nexts.iter().zip(&finals))
@@ -142,16 +137,8 @@ impl Lifter<'_, '_> {
             (Some(leaving), _) => Ok(leaving),
             (None, None) => Ok((header, finals)),
             (None, Some(test)) => {
-                self.frames.push(Frame {
-                    id,
-                    test: Some(test),
-                    last_part: true,
-                    tested: None,
-                    weight: 0.0,
-                });
-                let args = self.walk(header, finals, header, out);
-                self.frames.pop();
-                Ok((test.target(func), args?))
+                let frame = Frame { last_part: true, tested: None, ..frame };
+                Ok((test.target(func), self.walk_in(frame, finals, out)?.0))
             }
         }
         .and_then(|(target, args)| {
@@ -162,6 +149,35 @@ impl Lifter<'_, '_> {
                     .is_some_and(|parent| self.shape.flow.contains(parent.id, target));
             if lands { Ok((target, args)) } else { Err(INNER_EXIT.note()) }
         })
+    }
+
+    /// Walks the frame's loop from its header.
+    fn walk_in(&mut self, frame: Frame, args: Args, out: &mut Vec<Stmt>) -> Lift<(Args, Frame)> {
+        let header = self.shape.flow.loops[frame.id].header;
+        self.frames.push(frame);
+        let args = self.walk(header, args, header, out)?;
+        Ok((args, self.frames.pop().expect("it was pushed above")))
+    }
+
+    /// Goes past the loop's test, where a bound that had to be loaded gives the count at last.
+    pub(super) fn pass_test(&mut self, test: Edge) -> Lift<()> {
+        let uncounted = UNCOUNTED.at(terminator(self.shape.func, test.from));
+        let (scope, at_bottom) = (self.scope.ok_or(uncounted)?, self.frame().at_bottom);
+        let count = match self.scopes[scope].around {
+            Around::Loop(_, Some(ref count)) => count.clone(),
+            Around::Loop(counter, None) => {
+                let cond = self.value(self.shape.condition(test.from))?;
+                self.leave(self.scopes[scope].parent);
+                let count = self.count(test, cond, counter, at_bottom).ok_or(uncounted)?;
+                self.scopes[scope].around = Around::Loop(counter, Some(count.clone()));
+                self.leave(Some(scope));
+                count
+            }
+            _ => return Err(uncounted),
+        };
+        // Only a fixed count is guarded to be at least one.
+        self.sure &= legal("hoist-loop-runs", at_bottom || self.nest.nodes.is_fixed(&count));
+        Ok(())
     }
 
     /// Makes unknown the root's start values that the guard's entry may change: the deadline, and

@@ -71,12 +71,14 @@ impl Lifter<'_, '_> {
     /// A `readonly` load that is safe wherever its address exists.
     pub(super) fn pure_load(&mut self, inst: Inst, address: NodeId) -> Lift<NodeId> {
         let dfg = &self.shape.func.dfg;
-        let InstructionData::Load { offset, flags, .. } = dfg.insts[inst] else {
+        let InstructionData::Load { arg, offset, flags, .. } = dfg.insts[inst] else {
             return Err(UNSUPPORTED.at(inst));
         };
+        self.check_byte_order(inst, dfg.mem_flags[flags])?;
         let ty = dfg.value_type(dfg.first_result(inst));
         // Such a load must not see an address that the original would not have computed.
-        let known = self.nest.nodes[address].fixed && self.nest.nodes[address].stage == 0;
+        let known = legal("hoist-movable-address", self.shape.is_invariant(self.root, arg))
+            && self.nest.nodes[address].stage == 0;
         let poly = self.nest.nodes.poly(address).filter(|_| known).ok_or(UNSUPPORTED.at(inst))?;
         self.declare_extents();
         Ok(self.hoisted(
@@ -128,11 +130,15 @@ impl Lifter<'_, '_> {
         }
     }
 
+    fn check_byte_order(&self, inst: Inst, flags: MemFlagsData) -> Lift<()> {
+        let native =
+            flags.explicit_endianness().is_none_or(|own| own == self.nest.target.endianness);
+        if legal("lift-byte-order", native) { Ok(()) } else { Err(BYTE_ORDER.at(inst)) }
+    }
+
     fn access(&mut self, inst: Inst, plain: effects::Access, ty: Type) -> Lift<Access> {
         let flags = plain.flags;
-        if flags.explicit_endianness().is_some_and(|order| order != self.nest.target.endianness) {
-            return Err(BYTE_ORDER.at(inst));
-        }
+        self.check_byte_order(inst, flags)?;
         let address = self.value(plain.address)?;
         if self.nest.nodes[address].ty != I64 {
             return Err(UNSUPPORTED.at(inst));
@@ -196,10 +202,10 @@ impl Lifter<'_, '_> {
             self.claim_within(&length, 0, 1 << 32);
         }
         if !waived("extent-start") {
-            self.claim(index.clone());
+            self.claim_in_any_arm(index.clone());
         }
         if !waived("extent-end") {
-            self.claim(&(&length - &index) + -access.bytes());
+            self.claim_in_any_arm(&(&length - &index) + -access.bytes());
         }
         access.in_extent = true;
     }
@@ -210,7 +216,8 @@ impl Lifter<'_, '_> {
         (access.base.is_none() && is_word(access.ty) && nodes.is_fixed(&access.offset))
             .then_some(())?;
         let address = nodes.affine(I64, access.offset.clone());
-        let follows_load = nodes[address].stage > 0;
+        // An earlier load may have decided that this one runs, and is not yet known to be current.
+        let stale = self.stored_uncounted && !nodes.stages.is_empty();
         if let Some(&known) = self.loaded.get(&(address, access.ty)) {
             return Some(known);
         }
@@ -219,8 +226,7 @@ impl Lifter<'_, '_> {
         (wanted && self.steers(access.inst)).then_some(())?;
         let unconditional =
             self.surroundings(self.scope).all(|around| matches!(around, Around::Loop(..)));
-        let reached =
-            legal("hoist-sure-to-run", self.sure) && !(follows_load && self.stored_uncounted);
+        let reached = legal("hoist-sure-to-run", self.sure) && legal("hoist-after-stale", !stale);
         let safe = access.in_extent && unconditional || access.flags.notrap() && reached;
         legal("hoist-cannot-fault", safe).then_some(())?;
         self.watched.push(access.clone());

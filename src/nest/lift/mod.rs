@@ -75,8 +75,9 @@ struct Frame {
     test: Option<Edge>,
     /// Whether this is the part of the last iteration that runs before the test.
     last_part: bool,
-    /// The test's condition and the arguments of its exit.
-    tested: Option<(NodeId, Args)>,
+    at_bottom: bool,
+    /// The arguments of the test's exit.
+    tested: Option<Args>,
     weight: f32,
 }
 
@@ -103,6 +104,8 @@ struct Lifter<'n, 'a> {
     scope: Option<usize>,
     claims: Vec<(Poly, Option<usize>, Inst)>,
     affine: FxHashMap<NodeId, Option<(Poly, bool)>>,
+    /// How many more entries of `affine` may be worked out.
+    derivations: usize,
     /// For each base of unsigned indices, the constant that its symbol includes.
     bases: FxHashMap<(Poly, Type), i64>,
     checks_removed: usize,
@@ -129,7 +132,7 @@ pub fn lift(nest: &mut Nest, shape: Shape, root: LoopId, size: usize) -> Lift<Li
     let (mut pinned_loads, mut strips) = (Vec::new(), false);
     for _ in 0..MAX_ATTEMPTS {
         let mut lifter = Lifter::new(nest, shape, &aliases, root, &pinned_loads);
-        (lifter.strips, lifter.budget) = (strips, 4 * size + 64);
+        (lifter.strips, lifter.budget, lifter.derivations) = (strips, 4 * size + 64, 32 * size);
         match lifter.lift_root() {
             Ok((lifted, clobbered)) if clobbered.is_empty() => return Ok(lifted),
             Ok((_, clobbered)) => pinned_loads.extend(clobbered),
@@ -168,6 +171,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
             scope: None,
             claims: Vec::new(),
             affine: FxHashMap::default(),
+            derivations: 0,
             bases: FxHashMap::default(),
             checks_removed: 0,
             sure: true,
@@ -247,11 +251,12 @@ impl<'n, 'a> Lifter<'n, 'a> {
                 let test = self.frame().test.filter(|test| test.from == block);
                 let edge = match (test, interrupt) {
                     (Some(test), _) => {
-                        let tested = (self.value(self.shape.condition(block))?, self.args(test)?);
+                        let leaving = self.args(test)?;
                         if self.frame().last_part {
-                            return Ok(tested.1);
+                            return Ok(leaving);
                         }
-                        self.frame().tested = Some(tested);
+                        self.frame().tested = Some(leaving);
+                        self.pass_test(test)?;
                         Some(test.sibling())
                     }
                     (None, Some(interrupt)) => {
@@ -422,7 +427,8 @@ impl<'n, 'a> Lifter<'n, 'a> {
             let outside = left == right
                 && left
                     .is_none_or(|data| !nodes.depends(data, |node| defined_inside.contains(&node)));
-            merged.push(if outside && (a == b || nodes[cond].fixed) {
+            let shallow = nodes[a].depth.max(nodes[b].depth) < values::MAX_DEPTH;
+            merged.push(if outside && (a == b || nodes[cond].fixed && shallow) {
                 nodes.select(cond, a, b)
             } else {
                 let var = self.var_for(&[a, b], &mut taken);

@@ -10,6 +10,9 @@ use smallvec::SmallVec;
 /// How many instructions a counter's step, or its test, may be spread over.
 pub const MAX_CHAIN: u32 = 10;
 
+/// How many values one question may look at. Shared operands are looked at again.
+const MAX_VISITS: u32 = 96;
+
 /// The values added to a counter in one iteration, each with its sign.
 pub type Steps = SmallVec<[(Value, i64); 2]>;
 
@@ -32,61 +35,34 @@ impl Shape<'_> {
 
     /// What the back edge adds to the header's parameter `index`, if it only adds.
     pub fn steps(self, id: LoopId, index: usize) -> Option<Steps> {
-        let param = self.func.dfg.block_params(self.flow.loops[id].header)[index];
-        self.steps_from(id, param, self.flow.back_edge(id).value(self.func, index)?, MAX_CHAIN)
+        Tracer { shape: self, id, visits: MAX_VISITS }.steps(index)
     }
 
     /// Whether the back edge passes the header's parameter `index` a function of the counters.
     pub fn trails(self, id: LoopId, index: usize) -> bool {
-        let next = self.flow.back_edge(id).value(self.func, index);
-        next.is_some_and(|next| self.inputs(id, next, MAX_CHAIN) == Some(Inputs::Counters))
+        self.flow.back_edge(id).value(self.func, index).is_some_and(|next| self.counts(id, next))
     }
 
-    fn steps_from(self, id: LoopId, param: Value, value: Value, depth: u32) -> Option<Steps> {
-        if value == param {
-            return Some(Steps::new());
-        }
-        let ValueDef::Result(inst, 0) = self.func.dfg.value_def(value) else { return None };
-        let sign = match self.func.dfg.insts[inst].opcode() {
-            _ if depth == 0 || !self.flow.defines(self.func, id, value) => return None,
-            Opcode::Iadd
-            | Opcode::UaddOverflowTrap
-            | Opcode::UaddOverflow
-            | Opcode::SaddOverflow => 1,
-            Opcode::Isub | Opcode::UsubOverflow | Opcode::SsubOverflow => -1,
-            _ => return None,
-        };
-        let args = self.func.dfg.inst_args(inst);
-        let orders = [(args[0], args[1]), (args[1], args[0])];
-        orders[..if sign == 1 { 2 } else { 1 }].iter().find_map(|&(chain, step)| {
-            (self.inputs(id, step, 4)? == Inputs::Fixed).then_some(())?;
-            let mut steps = self.steps_from(id, param, chain, depth - 1)?;
-            steps.push((step, sign));
-            Some(steps)
-        })
+    /// Whether `value` is a function of the loop's counters, and of nothing else that varies.
+    fn counts(self, id: LoopId, value: Value) -> bool {
+        let mut tracer = Tracer { shape: self, id, visits: MAX_VISITS };
+        tracer.inputs(value, MAX_CHAIN + 2) == Some(Inputs::Counters)
     }
 
-    /// What `value` depends on inside the loop, or `None` if on more than the loop's parameters.
-    fn inputs(self, id: LoopId, value: Value, depth: u32) -> Option<Inputs> {
-        if !self.flow.defines(self.func, id, value) {
-            return Some(Inputs::Fixed);
+    /// Whether `value` comes from before the loop, by way of a few pure instructions.
+    pub fn is_invariant(self, id: LoopId, value: Value) -> bool {
+        let mut pending = SmallVec::<[Value; 8]>::from_slice(&[value]);
+        for _ in 0..MAX_VISITS {
+            let Some(value) = pending.pop() else { return true };
+            match defining_inst(self.func, value) {
+                _ if !self.flow.defines(self.func, id, value) => {}
+                Some(inst) if matches!(self.effects.of(self.func, inst), Effect::Pure) => {
+                    pending.extend_from_slice(self.func.dfg.inst_args(inst));
+                }
+                _ => break,
+            }
         }
-        let Some(inst) = defining_inst(self.func, value) else {
-            let ValueDef::Param(block, index) = self.func.dfg.value_def(value) else { return None };
-            // A step is asked about with a small depth, and never has to look into a parameter.
-            let counts =
-                block == self.flow.loops[id].header && depth > 4 && self.steps(id, index).is_some();
-            return counts.then_some(Inputs::Counters);
-        };
-        let mut args = self.func.dfg.inst_args(inst).iter();
-        let inputs = args.try_fold(Inputs::Fixed, |so_far, &arg| {
-            Some(so_far.max(self.inputs(id, arg, depth.checked_sub(1)?)?))
-        })?;
-        match self.effects.of(self.func, inst) {
-            Effect::Load(_) => (inputs == Inputs::Fixed).then_some(inputs),
-            Effect::Pure | Effect::Check => Some(inputs),
-            _ => None,
-        }
+        false
     }
 
     /// The exit that compares a counter with a bound in every iteration. A latch's is preferred.
@@ -98,8 +74,7 @@ impl Shape<'_> {
                     successors(self.func, block).find(|edge| !self.flow.contains(id, edge.1));
                 if let Some((edge, target)) = exit
                     && !self.is_failure(target)
-                    && self.inputs(id, self.condition(block), MAX_CHAIN + 2)
-                        == Some(Inputs::Counters)
+                    && self.counts(id, self.condition(block))
                 {
                     return Some(edge);
                 }
@@ -176,4 +151,68 @@ impl Shape<'_> {
 enum Inputs {
     Fixed,
     Counters,
+}
+
+/// Follows the values of one loop back to their inputs.
+struct Tracer<'a> {
+    shape: Shape<'a>,
+    id: LoopId,
+    visits: u32,
+}
+
+impl Tracer<'_> {
+    fn steps(&mut self, index: usize) -> Option<Steps> {
+        let Shape { func, flow, .. } = self.shape;
+        let param = func.dfg.block_params(flow.loops[self.id].header)[index];
+        self.steps_from(param, flow.back_edge(self.id).value(func, index)?, MAX_CHAIN)
+    }
+
+    fn steps_from(&mut self, param: Value, value: Value, depth: u32) -> Option<Steps> {
+        let Shape { func, flow, .. } = self.shape;
+        if value == param {
+            return Some(Steps::new());
+        }
+        let ValueDef::Result(inst, 0) = func.dfg.value_def(value) else { return None };
+        let sign = match func.dfg.insts[inst].opcode() {
+            _ if depth == 0 || !flow.defines(func, self.id, value) => return None,
+            Opcode::Iadd
+            | Opcode::UaddOverflowTrap
+            | Opcode::UaddOverflow
+            | Opcode::SaddOverflow => 1,
+            Opcode::Isub | Opcode::UsubOverflow | Opcode::SsubOverflow => -1,
+            _ => return None,
+        };
+        let args = func.dfg.inst_args(inst);
+        let orders = [(args[0], args[1]), (args[1], args[0])];
+        orders[..if sign == 1 { 2 } else { 1 }].iter().find_map(|&(chain, step)| {
+            (self.inputs(step, 4)? == Inputs::Fixed).then_some(())?;
+            let mut steps = self.steps_from(param, chain, depth - 1)?;
+            steps.push((step, sign));
+            Some(steps)
+        })
+    }
+
+    /// What `value` depends on inside the loop, or `None` if on more than the loop's parameters.
+    fn inputs(&mut self, value: Value, depth: u32) -> Option<Inputs> {
+        let Shape { func, flow, effects } = self.shape;
+        self.visits = self.visits.checked_sub(1)?;
+        if !flow.defines(func, self.id, value) {
+            return Some(Inputs::Fixed);
+        }
+        let Some(inst) = defining_inst(func, value) else {
+            let ValueDef::Param(block, index) = func.dfg.value_def(value) else { return None };
+            // A step is asked about with a small depth, and never has to look into a parameter.
+            let counts =
+                block == flow.loops[self.id].header && depth > 4 && self.steps(index).is_some();
+            return counts.then_some(Inputs::Counters);
+        };
+        let inputs = func.dfg.inst_args(inst).iter().try_fold(Inputs::Fixed, |so_far, &arg| {
+            Some(so_far.max(self.inputs(arg, depth.checked_sub(1)?)?))
+        })?;
+        match effects.of(func, inst) {
+            Effect::Load(_) => (inputs == Inputs::Fixed).then_some(inputs),
+            Effect::Pure | Effect::Check => Some(inputs),
+            _ => None,
+        }
+    }
 }

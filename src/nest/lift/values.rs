@@ -11,7 +11,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
 
 /// Bounds the recursion of everything that walks an expression.
-const MAX_DEPTH: u32 = 96;
+pub const MAX_DEPTH: u32 = 96;
 /// How far the definitions of values from before the nest are followed.
 const IMPORT_DEPTH: u32 = 6;
 
@@ -67,6 +67,7 @@ impl Lifter<'_, '_> {
             && let Some(outer) = flow.headed_by(block).filter(|_| depth > 0)
             && let Some(start) = flow.entry(outer).value(func, index)
             && let Some(&[(step, sign)]) = self.shape.steps(outer, index).as_deref()
+            && self.shape.is_invariant(outer, step)
         {
             let (start, mut step) = (self.import(start, depth - 1), self.import(step, depth - 1));
             if sign < 0 {

@@ -124,7 +124,7 @@ impl Guard {
         if fits_word(self.interval(nodes, poly)) {
             return Some(());
         }
-        (poly.constant_term().unsigned_abs() <= 1 << 62).then_some(())?;
+        (poly.constant_term().unsigned_abs() <= 1 << 62 && poly.is_small()).then_some(())?;
         for &(term, times) in poly.variable_part().terms() {
             let room = TERM_BITS.checked_sub(bits((times, times)))?;
             let widths = |cap: u32| {

@@ -4,3 +4,6 @@ pub mod depend;
 pub mod guard;
 pub mod needs;
 pub mod sample;
+
+#[cfg(test)]
+mod tests;

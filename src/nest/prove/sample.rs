@@ -8,6 +8,7 @@ use crate::ir::fold::{self, is_word, mask, signed};
 use crate::nest::form::nodes::{Kind, NodeId, Nodes, Op};
 use cranelift_codegen::ir::Opcode;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 /// Enough to see each remainder of a loop that was unrolled by four.
 const SAMPLES: usize = 4;
@@ -24,30 +25,31 @@ pub struct Sampler {
 impl Sampler {
     /// Notes the unknowns that `address` adds once, unless they are among `sizes`.
     pub fn note_pointers(&mut self, nodes: &Nodes, address: &Poly, sizes: &[Symbol]) {
-        for &(monomial, coefficient) in address.terms() {
-            if let Some(symbol) = monomial.symbols().next()
-                && (monomial.degree(), coefficient) == (1, 1)
-                && !sizes.contains(&symbol)
-            {
-                self.note_pointer(nodes, NodeId::of(symbol), sizes);
+        // A pointer is a few additions and extensions away, and operands may be shared.
+        const MAX_VISITS: usize = 32;
+        let added = |poly: &Poly, pending: &mut SmallVec<[NodeId; 8]>| {
+            let once = poly.terms().iter().rev().filter(|term| (term.0.degree(), term.1) == (1, 1));
+            let symbols = once.flat_map(|term| term.0.symbols());
+            pending.extend(symbols.filter(|symbol| !sizes.contains(symbol)).map(NodeId::of));
+        };
+        let mut pending = SmallVec::new();
+        added(address, &mut pending);
+        for _ in 0..MAX_VISITS {
+            let Some(id) = pending.pop() else { break };
+            match (&nodes[id].kind, self.outer_counters.get(&id)) {
+                (_, Some(&(start, ..))) => pending.push(start),
+                (Kind::Affine(poly), _) => added(poly, &mut pending),
+                (Kind::Apply(Op::Plain(Opcode::Uextend | Opcode::Sextend), args), _) => {
+                    pending.push(args[0]);
+                }
+                (Kind::Value(_) | Kind::Hoisted(_) | Kind::Apply(Op::Like(_), _), _)
+                    if nodes[id].range.1 >= i32::MAX.into() && !self.pointers.contains(&id) =>
+                {
+                    self.pointers.push(id);
+                    self.known.clear();
+                }
+                _ => {}
             }
-        }
-    }
-
-    fn note_pointer(&mut self, nodes: &Nodes, id: NodeId, sizes: &[Symbol]) {
-        match (&nodes[id].kind, self.outer_counters.get(&id)) {
-            (_, Some(&(start, ..))) => self.note_pointer(nodes, start, sizes),
-            (Kind::Affine(poly), _) => self.note_pointers(nodes, poly, sizes),
-            (Kind::Apply(Op::Plain(Opcode::Uextend | Opcode::Sextend), args), _) => {
-                self.note_pointer(nodes, args[0], sizes);
-            }
-            (Kind::Value(_) | Kind::Hoisted(_) | Kind::Apply(Op::Like(_), _), _)
-                if nodes[id].range.1 >= i32::MAX.into() && !self.pointers.contains(&id) =>
-            {
-                self.pointers.push(id);
-                self.known.clear();
-            }
-            _ => {}
         }
     }
 
@@ -115,7 +117,7 @@ impl Sampler {
 
     /// Whether at least one of `alternatives` is not negative, in every sample.
     pub fn likely(&mut self, nodes: &Nodes, alternatives: &[Poly]) -> bool {
-        let samples: smallvec::SmallVec<[Sample; 3]> =
+        let samples: SmallVec<[Sample; 3]> =
             alternatives.iter().map(|poly| self.poly(nodes, poly)).collect();
         (0..SAMPLES).all(|at| samples.iter().any(|sample| sample[at] >= 0))
     }

@@ -70,6 +70,11 @@ impl Nest<'_> {
                 (Stmt::Store(..), Some(when)) => {
                     out.push(Stmt::If(when, vec![stmt.clone()], Vec::new()))
                 }
+                (&Stmt::Reduce(var, opcode, value), Some(when)) if !self.has_identity(value) => {
+                    let old = self.get(var, out);
+                    let new = self.nodes.binary(opcode, old, value);
+                    out.push(Stmt::Set(var, self.nodes.select(when, new, old)));
+                }
                 (&Stmt::Reduce(var, opcode, value), Some(when)) => {
                     let identity = self.identity(opcode, self.vars[var]);
                     out.push(Stmt::Reduce(var, opcode, self.nodes.select(when, value, identity)));
@@ -145,7 +150,10 @@ impl Nest<'_> {
         else {
             return None;
         };
-        legal("flatten-same-cell", cell.same_cell(&other)).then_some(())?;
+        let promises = |access: &Access| (access.flags, access.in_extent, access.confine);
+        (legal("flatten-same-cell", cell.same_cell(&other))
+            && legal("flatten-same-flags", promises(&cell) == promises(&other)))
+        .then_some(())?;
         let var = self.vars.push(cell.ty);
         (arms[0][places[0]], arms[1][places[1]]) = (Stmt::Set(var, first), Stmt::Set(var, second));
         Some((var, cell))

@@ -7,7 +7,7 @@ use crate::mutants::legal;
 use crate::nest::Nest;
 use crate::nest::form::nodes::NodeId;
 use crate::nest::form::rewrite::Rewrite;
-use crate::nest::form::tree::{Access, Stmt, Var, accesses, assigned};
+use crate::nest::form::tree::{Access, Stmt, Var, accesses, any, assigned};
 use rustc_hash::FxHashMap;
 
 /// Deeper values stay in their variable or cell, to bound the recursion over expressions.
@@ -123,8 +123,8 @@ impl Nest<'_> {
                 _ => None,
             })?;
         let since = accesses(&body[at + 1..]);
-        let loops = body[at + 1..].iter().any(Stmt::has_loop);
-        let kept = !loops
+        let opaque = any(&body[at + 1..], |stmt| matches!(stmt, Stmt::Loop(_) | Stmt::Call(..)));
+        let kept = legal("forward-past-loop", !opaque)
             && self.nodes[value].depth < MAX_DEPTH
             && self.attempt(|nest| {
                 since.iter().all(|&(other, writes)| {

@@ -34,6 +34,15 @@ impl Nest<'_> {
         }
     }
 
+    /// Whether an update by the [`identity`](Nest::identity) may stand for one by `operand` that is
+    /// skipped. Any float operation would change the bits of a signalling NaN.
+    pub fn has_identity(&self, operand: NodeId) -> bool {
+        legal(
+            "reduce-skipped-float",
+            self.nodes[operand].ty.is_int() || self.facts.reassociate_floats,
+        )
+    }
+
     /// The operand that leaves a reduction as it is.
     pub fn identity(&mut self, opcode: Opcode, ty: Type) -> NodeId {
         let float = |value: f64| {
@@ -168,7 +177,8 @@ impl Nest<'_> {
         });
         let clean =
             own.iter().flatten().all(|step| !self.nodes.depends(step.1, |node| node == start));
-        (legal("reduce-mixed-arms", alike) && clean).then_some(())?;
+        let exact = self.has_identity(operand) || own.iter().all(|arm| !arm.is_empty());
+        (legal("reduce-mixed-arms", alike) && clean && exact).then_some(())?;
         let identity = self.identity(opcode, self.nodes[operand].ty);
         let [then, otherwise] = own.map(|arm| {
             arm.into_iter()

@@ -457,13 +457,18 @@ impl Vectorizer<'_, '_> {
         match self.nest.nodes[node].kind.clone() {
             Kind::Apply(Op::Icmp(cc), args) if is_word(self.ty(args[0])) => {
                 let (width, signed) = self.snug(&args, true);
-                // A boolean narrower than the lanes comes extended with zeros, which is its value.
                 let cc = if is_signed(cc) && !legal("vector-compare-narrow", signed) {
                     cc.unsigned()
                 } else {
                     cc
                 };
-                let (a, b) = (self.low(args[0], width)?, self.low(args[1], width)?);
+                // A boolean, and what it is compared with, may be narrower than any lane.
+                let extension = if is_signed(cc) { Opcode::Sextend } else { Opcode::Uextend };
+                let [a, b] = [args[0], args[1]].map(|arg| match self.ty(arg).bits() < width {
+                    true => self.nest.nodes.unary(extension, int(width), arg),
+                    false => arg,
+                });
+                let (a, b) = (self.low(a, width)?, self.low(b, width)?);
                 self.each(Op::Icmp(cc), int_vector(width), &[&a, &b])
             }
             Kind::Apply(op @ Op::Fcmp(_), args) => {

@@ -62,8 +62,10 @@ struct Vectorizer<'v, 'a> {
     /// For a read of what the previous iteration left: the last vector of that, and the value.
     previous: FxHashMap<NodeId, (NodeId, NodeId)>,
     vars: FxHashMap<Var, SmallVec<[Var; 4]>>,
-    /// Whether there is no inner loop, whose variables would pass on within each lane.
-    innermost: bool,
+    /// The variables that pass from each iteration to the next, and the value that they pass.
+    handed: FxHashMap<Var, NodeId>,
+    /// The results of the loop's loads.
+    loads: FxHashSet<NodeId>,
     /// The reductions that the loop carries, whose lanes may be mixed at will.
     sums: SmallVec<[Var; 4]>,
     lows: FxHashMap<(NodeId, u32), Option<Parts>>,
@@ -115,6 +117,10 @@ impl Nest<'_> {
         let (mut main, rest) = lp.split(&mut self.nodes, lanes.into());
         let scalar =
             Rewrite::counter(&mut self.nodes, lp.counter, &lp.counter.poly() * lanes.into());
+        // A variable of an inner loop passes on within its own lane.
+        let crossing = assigned(&body).into_iter().filter(|_| lp.is_innermost());
+        let handed = crossing.filter_map(|var| Some((var, self.handed_on(&body, var)?))).collect();
+        let loads = body.iter().filter(|stmt| stmt.access().is_some()).filter_map(Stmt::def);
         let mut vectorizer = Vectorizer {
             nest: self,
             counter: lp.counter,
@@ -124,7 +130,8 @@ impl Nest<'_> {
             defs: FxHashMap::default(),
             previous: FxHashMap::default(),
             vars: FxHashMap::default(),
-            innermost: lp.is_innermost(),
+            handed,
+            loads: loads.collect(),
             sums: SmallVec::new(),
             lows: FxHashMap::default(),
             masks: FxHashMap::default(),

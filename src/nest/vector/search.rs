@@ -28,6 +28,8 @@ reasons! {
 
 /// No target protects memory in smaller units.
 const PAGE: i64 = 4096;
+/// They are joined in one expression, whose depth must be bounded.
+const MAX_TESTS: usize = 32;
 
 pub struct Search {
     /// The number of groups that the vector loop skipped.
@@ -48,7 +50,9 @@ impl Nest<'_> {
         let tests = |stmt: &Stmt| matches!(stmt, Stmt::Exit(..) | Stmt::Trap(..));
         let last = body.iter().rposition(tests).ok_or(pinned)?;
         let (head, tail) = body.split_at(last + 1);
-        if any(tail, |stmt| stmt.may_leave()) {
+        if any(tail, |stmt| stmt.may_leave())
+            || head.iter().filter(|&s| tests(s)).count() > MAX_TESTS
+        {
             return Err(pinned);
         }
         // Flattening may have moved a load out of a branch, and then no iteration need touch it.

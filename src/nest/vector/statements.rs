@@ -51,6 +51,12 @@ impl Vectorizer<'_, '_> {
         let Some(&(mut below, value)) = self.previous.get(&def) else {
             return self.defs.get(&def).cloned();
         };
+        let pending = |node| {
+            self.loads.contains(&node)
+                && !self.defs.contains_key(&node)
+                && !self.scalar.nodes.contains_key(&node)
+        };
+        (!self.nest.nodes.depends(value, pending)).then_some(())?;
         let (ty, parts) = (self.ty(below), self.value(value)?);
         let last = ty.lane_count() as usize - 1;
         parts
@@ -141,9 +147,8 @@ impl Vectorizer<'_, '_> {
                     .into_iter()
                     .map(|part| self.nest.get(part, out))
                     .collect();
-                let crosses = self.innermost && !waived("vector-previous-lane");
-                match self.nest.handed_on(body, var).filter(|_| crosses) {
-                    Some(value) => _ = self.previous.insert(def, (*parts.last()?, value)),
+                match self.handed.get(&var).filter(|_| !waived("vector-previous-lane")) {
+                    Some(&value) => _ = self.previous.insert(def, (*parts.last()?, value)),
                     None => _ = self.defs.insert(def, parts),
                 }
             }

@@ -1,0 +1,60 @@
+//! Refusals that a case file cannot show, because the host cannot compile the input or it is long.
+
+use cranelift_codegen::settings;
+use looplift::Optimizer;
+
+fn codes(options: &str, text: &str) -> Vec<&'static str> {
+    let flags = settings::Flags::new(settings::builder());
+    let isa = cranelift_native::builder().unwrap().finish(flags).unwrap();
+    let mut func = cranelift_reader::parse_functions(text).unwrap().remove(0);
+    let report = Optimizer::with_options(&*isa, options.parse().unwrap()).run(&mut func);
+    report.remarks().iter().map(|remark| remark.code()).collect()
+}
+
+#[test]
+fn movable_loads_of_one_address_in_two_byte_orders_stay_apart() {
+    let difference = |order: &str| {
+        format!(
+            "function %f(i64, i64, i64) {{
+            block0(v0: i64, v1: i64, v2: i64):
+                v3 = iconst.i64 4
+                jump block1(v0)
+            block1(v4: i64):
+                v5 = load.i32 notrap readonly can_move {order} v2
+                v6 = load.i32 notrap readonly can_move little v2
+                v7 = isub v5, v6
+                store v7, v4
+                v8 = iadd v4, v3
+                v9 = icmp ult v8, v1
+                brif v9, block1(v8), block2
+            block2:
+                return
+            }}"
+        )
+    };
+    assert!(codes("force=1", &difference("big")).contains(&"byte-order"));
+    assert!(codes("force=1", &difference("little")).contains(&"addresses-shared"));
+}
+
+#[test]
+fn parameters_count_against_the_size_budget() {
+    let rotating = |count: usize| {
+        let list =
+            |item: &dyn Fn(usize) -> String| (0..count).map(item).collect::<Vec<_>>().join(", ");
+        format!(
+            "function %f(i64) -> i64 {{
+            block0(v0: i64):
+                jump block1({})
+            block1({}):
+                brif v1, block1({}), block2
+            block2:
+                return v2
+            }}",
+            list(&|_| "v0".to_owned()),
+            list(&|at| format!("v{}: i64", at + 1)),
+            list(&|at| format!("v{}", (at + 1) % count + 1)),
+        )
+    };
+    assert_eq!(codes("", &rotating(1000)), ["loop-too-large"]);
+    assert!(!codes("", &rotating(100)).contains(&"loop-too-large"));
+}
