@@ -1,6 +1,6 @@
 //! Runs every case file under `tests/` and `bench/`, each as a test of its own.
 //!
-//! `cargo test --release --test filetests -- licm` runs those with `licm` in their path.
+//! `cargo test --test filetests -- licm` runs those with `licm` in their path.
 
 use libtest_mimic::{Arguments, Failed, Trial};
 use looplift_cli::filetest::{self, Status};
