@@ -91,6 +91,8 @@ options! {
         "A loop of more instructions than this is left alone, though not the loops inside it.";
     max_growth "budget.growth" = 100 / 400, max 10_000,
         "The percentage by which a function may grow, beyond a fixed allowance for small ones.";
+    rarity "budget.rarity" = 8 / 0, max 1_000_000,
+        "In a large function, a loop that seems to be entered less than once in this many runs is left alone. 0 leaves none.";
     poll_interval "poll.interval" = 16_777_216 / 16_777_216, max u32::MAX,
         "The most innermost iterations that may run between two polls.";
     force "force" = 0 / 0, max u32::MAX,

@@ -14,7 +14,6 @@
 pub mod bench;
 pub mod case;
 pub mod cli;
-pub mod clock;
 pub mod cross;
 pub mod expect;
 pub mod filetest;

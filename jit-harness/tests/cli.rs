@@ -113,7 +113,7 @@ fn bad_options_are_refused() {
     ] {
         is_refused(&["opt", "-", option], IDENTITY, wanted);
     }
-    is_refused(&["run", "-", "--target=s390x"], IDENTITY, "cannot run code that is for s390x");
+    is_refused(&["bench", "-", "--target=s390x"], IDENTITY, "cannot run code that is for s390x");
     is_refused(&["bench", "-"], IDENTITY, "no `; bench:` line");
 }
 

@@ -4,6 +4,7 @@ pub mod accessible;
 pub mod alias;
 pub mod dominators;
 pub mod flow;
+pub mod frequency;
 pub mod poly;
 pub mod scev;
 pub mod survey;

@@ -1,8 +1,8 @@
 //! Chooses the nests of a function to work on, and cuts each loose from the rest.
 
 use crate::analysis::flow::{Flow, LoopId};
-use crate::analysis::scev;
 use crate::analysis::survey::is_cold;
+use crate::analysis::{frequency, scev};
 use crate::ir::clone::unshare_tables;
 use crate::ir::edges::{Edge, as_args, funnel, retain_params, successors};
 use crate::ir::effects::{Effect, Effects};
@@ -20,6 +20,8 @@ const MAX_HEIGHT: u32 = 8;
 const MAX_LOOPS: u32 = 48;
 /// A loop counts as at least the square of any block's parameters, in units of this many.
 const PARAMETER_UNIT: u32 = 8;
+/// In a smaller function, any loop may be what the function is for.
+const LARGE_FUNCTION: usize = 400;
 
 reasons! {
     TOO_LARGE "loop-too-large" "the loop has {0} instructions, and the budget is {1}",
@@ -28,6 +30,8 @@ reasons! {
     TOO_MANY "too-many-loops" "the nest has {0} loops, and the budget is {1}";
     OPAQUE_CALL "opaque-call" "the loop makes a call that may do anything, which leaves little to gain",
         hint "inline the callee, mark its block cold, state that it is `pure` or `read-only`, or use the numeric level";
+    SELDOM "seldom-reached" "so many branches lead past the loop that it seems to run less than once in {0} calls",
+        hint "mark the unlikely branches cold, raise `budget.rarity`, or use the numeric level";
     IRREDUCIBLE "irreducible" "the loop holds a cycle with two entries";
     HANDLER_ADDRESS "handler-address" "the function takes the address of an exception handler";
 }
@@ -105,6 +109,13 @@ pub fn choose(func: &Function, flow: &Flow, effects: &Effects, options: &Options
     // stack slot or a described callee offers more than a few cycles.
     let thorough =
         options.forced() || options.level == Level::Numeric || !func.sized_stack_slots.is_empty();
+    let choosy = options.rarity != 0 && !options.forced() && func.dfg.num_insts() > LARGE_FUNCTION;
+    let entries = std::cell::LazyCell::new(|| frequency::entries(func, flow));
+    // The loops inside a nest multiply its worth.
+    let seldom = |id: LoopId| {
+        let worth = entries[id] * frequency::REPEATS.powi(flow.loops[id].height as i32 - 1);
+        worth * (options.rarity as f32) < 1.0
+    };
     let mut covered = EntitySet::<LoopId>::new();
     for (id, info) in flow.loops.iter() {
         let Contents { size, loops, opaque_call, described_call } = contents[id];
@@ -123,6 +134,8 @@ pub fn choose(func: &Function, flow: &Flow, effects: &Effects, options: &Options
             TOO_MANY.with(loops.into(), MAX_LOOPS.into())
         } else if let Some(call) = opaque_call.filter(|_| !thorough && !described_call) {
             OPAQUE_CALL.at(call)
+        } else if choosy && seldom(id) {
+            SELDOM.with(options.rarity.into(), 0)
         } else {
             covered.insert(id);
             choice.roots.push(id);

@@ -3,6 +3,7 @@
 use super::Nest;
 use super::emit::Entry;
 use super::form::nodes::Kind;
+use super::form::set::NodeSet;
 use super::form::tree::{Access, Loop, Stmt, accesses, any, size, walk};
 use super::lift::shape::Shape;
 use super::lift::{Lifted, lift};
@@ -18,7 +19,6 @@ use crate::mutants::legal;
 use crate::options::Level;
 use crate::pass::Pass;
 use crate::report::{Note, reasons};
-use rustc_hash::FxHashSet;
 
 reasons! {
     CHECKS "checks-guarded" "one guard replaces {0} checks";
@@ -274,14 +274,14 @@ impl Nest<'_> {
     }
 
     fn instructions(&self, body: &[Stmt]) -> usize {
-        let (mut nodes, mut loops) = (FxHashSet::default(), 0);
+        let (mut nodes, mut loops) = (NodeSet::default(), 0);
         walk(body, &mut |stmt| {
             stmt.uses().into_iter().for_each(|node| self.nodes.reach(node, &mut nodes));
             loops += usize::from(matches!(stmt, Stmt::Loop(_)));
         });
         size(body)
             + 8 * loops
-            + nodes.iter().filter(|&&node| !matches!(self.nodes[node].kind, Kind::Def(_))).count()
+            + nodes.iter().filter(|&node| !matches!(self.nodes[node].kind, Kind::Def(_))).count()
     }
 }
 

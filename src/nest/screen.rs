@@ -32,6 +32,7 @@ pub fn screen(shape: Shape, id: LoopId, options: &Options) -> Result<usize, Note
         }
     }
     let innermost = flow.loops[id].height == 1;
+    let mut counted = true;
     // The values that vary, and those of them that are not functions of the counters.
     let (mut varying, mut data) = (FxHashSet::<Value>::default(), FxHashSet::<Value>::default());
     let (mut size, mut accesses, mut stores, mut checks, mut irregular) =
@@ -43,6 +44,7 @@ pub fn screen(shape: Shape, id: LoopId, options: &Options) -> Result<usize, Note
             if test.is_none() && !(innermost && (facts.extents.is_empty() || options.forced())) {
                 return Err(UNCOUNTED.note());
             }
+            counted &= test.is_some();
             for (_, target) in flow.exits(func, lp).filter(|exit| Some(exit.0) != test) {
                 checks |= shape.is_failure(target);
                 if flow.contains(id, target) && !shape.is_failure(target) {
@@ -90,6 +92,7 @@ pub fn screen(shape: Shape, id: LoopId, options: &Options) -> Result<usize, Note
     match irregular {
         _ if accesses > budget => Err(TOO_MANY.with(accesses as u64, budget as u64)),
         _ if options.forced() => Ok(size),
+        _ if !counted && accesses == 0 => Err(UNCOUNTED.note()),
         // Rows reached through a table can be reordered only if nothing is stored.
         Some(inst) if !innermost && stores => Err(INNER_IRREGULAR.at(inst)),
         Some(inst) if innermost && !checks && options.level < Level::Numeric => {

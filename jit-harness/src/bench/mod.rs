@@ -10,7 +10,6 @@ pub mod svg;
 pub mod table;
 
 use crate::case::{Call, Case};
-use crate::clock::Stopwatch;
 use crate::jit::{self, Program, Sandbox};
 use crate::optimize::optimize;
 use crate::{Settings, oracle};
@@ -184,7 +183,7 @@ impl Plan {
         self.minima(3, self.time / COMPILE_SHARE, |index| {
             let functions = if index == 2 { optimized.to_vec() } else { case.originals() };
             let mut optimizer = Optimizer::with_options(isa, options.clone());
-            let start = Stopwatch::start();
+            let start = Instant::now();
             for (mut func, function) in functions.into_iter().zip(&case.functions) {
                 match index {
                     0 => drop(optimizer.run_with(&mut func, &function.facts)),

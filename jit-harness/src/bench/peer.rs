@@ -2,7 +2,6 @@
 
 use super::Plan;
 use crate::case::Case;
-use crate::clock::children_time;
 use crate::jit::Program;
 use crate::target::Cpu;
 use anyhow::{Context, Result, ensure};
@@ -132,4 +131,17 @@ pub(super) fn llvm_compile_ms(source: &Path, cpu: Option<Cpu>, plan: &Plan) -> R
         run(command.arg("-O3").args(object).arg(path(name, from)).arg("-o").arg(path(name, to)))
     })?;
     Ok(Some(times[0] + times[1] - times[2] - times[3]).filter(|&ms| ms > 0.0))
+}
+
+/// The processor time of the child processes that have ended so far.
+fn children_time() -> Duration {
+    // SAFETY: all zeros is a valid `rusage`, and the pointer is valid for the call.
+    let usage = unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    let duration =
+        |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    duration(usage.ru_utime) + duration(usage.ru_stime)
 }

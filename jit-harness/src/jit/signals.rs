@@ -5,13 +5,12 @@
 
 use super::arena::{Mapping, READ_WRITE};
 use super::{CallLog, Program, machine};
-use crate::clock::Stopwatch;
 use anyhow::{Context, Result};
 use std::cell::Cell;
 use std::mem::zeroed;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const STACK: usize = 8 << 20;
 /// As large as the largest frame that Cranelift makes, so that none can step over it.
@@ -152,7 +151,7 @@ impl Catcher {
         let activation = &raw mut activation;
         let stack = self.stacks.start + STACK_GUARD + STACK;
         self.set_timer(timeout);
-        let start = Stopwatch::start();
+        let start = Instant::now();
         ACTIVE.set(activation);
         // SAFETY: the caller's promise. Every way out restores the registers that `enter` saved.
         let stop = unsafe {

@@ -4,4 +4,5 @@ pub mod build;
 pub mod nodes;
 mod ranges;
 pub mod rewrite;
+pub mod set;
 pub mod tree;

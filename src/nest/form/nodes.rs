@@ -2,11 +2,12 @@
 //!
 //! A node is also a [`Symbol`]: polynomials range over the 64-bit nodes, read as signed numbers.
 
+use super::set::NodeSet;
 use crate::analysis::poly::{Poly, Symbol};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{Inst, MemFlagsData, Opcode, Type, Value, types};
 use cranelift_entity::{PrimaryMap, entity_impl};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::ops::Index;
 
@@ -119,6 +120,12 @@ impl Index<NodeId> for Nodes {
 }
 
 impl Nodes {
+    /// Makes room for the nodes of a nest of so many instructions.
+    pub fn reserve(&mut self, instructions: usize) {
+        self.nodes.reserve(128 + 2 * instructions);
+        self.interned.reserve(100 + instructions);
+    }
+
     fn push(&mut self, kind: Kind, ty: Type) -> NodeId {
         let range = self.range_of(&kind, ty);
         let (fixed, data) = match kind {
@@ -206,27 +213,34 @@ impl Nodes {
     }
 
     /// Adds `root` and all that it depends on to `seen`, stopping at fixed nodes.
-    pub fn reach(&self, root: NodeId, seen: &mut FxHashSet<NodeId>) {
-        if seen.insert(root) && !self[root].fixed {
-            self.operands(root).into_iter().for_each(|operand| self.reach(operand, seen));
-        }
+    pub fn reach(&self, root: NodeId, seen: &mut NodeSet) {
+        self.search(root, seen, &|_| false);
     }
 
     /// Whether `root` depends on a node that varies and that `wanted` accepts.
     pub fn depends(&self, root: NodeId, wanted: impl Fn(NodeId) -> bool) -> bool {
-        if self[root].fixed {
+        !self[root].fixed && self.search(root, &mut NodeSet::default(), &wanted)
+    }
+
+    fn search(&self, id: NodeId, seen: &mut NodeSet, wanted: &impl Fn(NodeId) -> bool) -> bool {
+        if !seen.insert(id) {
             return false;
         }
-        let mut seen = FxHashSet::default();
-        self.reach(root, &mut seen);
-        seen.into_iter().any(wanted)
+        let visit = |operand| self.search(operand, seen, wanted);
+        wanted(id)
+            || match &self[id].kind {
+                _ if self[id].fixed => false,
+                Kind::Affine(poly) => poly.symbols().map(NodeId::of).any(visit),
+                Kind::Apply(_, args) => args.iter().copied().any(visit),
+                _ => false,
+            }
     }
 }
 
 fn operands(kind: &Kind) -> Args {
     match kind {
         Kind::Affine(poly) => poly.symbols().map(NodeId::of).collect(),
-        Kind::Apply(_, args) => args.clone(),
+        Kind::Apply(_, args) => Args::from_slice(args),
         _ => Args::new(),
     }
 }

@@ -9,6 +9,11 @@ use cranelift_codegen::ir::{Opcode, Type};
 pub type Interval = (i128, i128);
 
 fn product(a: Interval, b: Interval) -> Interval {
+    // Most factors are small coefficients, for which nothing saturates.
+    if a.0 == a.1 && a.0.abs() < 1 << 32 && b.0.abs().max(b.1.abs()) < 1 << 80 {
+        let (x, y) = (a.0 * b.0, a.0 * b.1);
+        return (x.min(y), x.max(y));
+    }
     let corners =
         [(a.0, b.0), (a.0, b.1), (a.1, b.0), (a.1, b.1)].map(|(x, y)| x.saturating_mul(y));
     const FAR: i128 = 1 << 120;

@@ -131,7 +131,9 @@ pub fn lift(nest: &mut Nest, shape: Shape, root: LoopId, size: usize) -> Lift<Li
     let aliases = Aliases::new(shape.func, shape.flow, shape.effects);
     let (mut pinned_loads, mut strips) = (Vec::new(), false);
     for _ in 0..MAX_ATTEMPTS {
+        nest.nodes.reserve(size);
         let mut lifter = Lifter::new(nest, shape, &aliases, root, &pinned_loads);
+        lifter.env.reserve(2 * size);
         (lifter.strips, lifter.budget, lifter.derivations) = (strips, 4 * size + 64, 32 * size);
         match lifter.lift_root() {
             Ok((lifted, clobbered)) if clobbered.is_empty() => return Ok(lifted),

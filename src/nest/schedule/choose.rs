@@ -4,6 +4,7 @@
 //! loop on any path, and takes the cheapest that is legal. Copies must pay for their code.
 
 use super::cost::{Jams, Profile, Variance};
+use super::legality::Lockstep;
 use crate::mutants::legal;
 use crate::nest::Nest;
 use crate::nest::form::nodes::NodeId;
@@ -111,7 +112,6 @@ impl Search<'_, '_> {
     /// Whether `candidate` may run in lockstep inside the loops that `jams` lists.
     fn verdict(&mut self, candidate: &mut Candidate, jams: &Jams, lanes: Option<u32>) -> Verdict {
         let jammed: SmallVec<[NodeId; 2]> = jams.iter().map(|jam| jam.0).collect();
-        let lanes = lanes.filter(|_| candidate.height == 1);
         if let Some(known) =
             candidate.verdicts.iter().find(|known| known.0 == jammed && known.1 == lanes.is_some())
         {
@@ -123,10 +123,14 @@ impl Search<'_, '_> {
             .filter(|counter| legal("lockstep-under-jam", !jammed.contains(counter)));
         let outer: Relation = same.map(|&counter| (counter, Order::Same)).collect();
         let (allowed, needs) = self.nest.tentatively(|nest| match lanes {
-            Some(lanes) => nest.vectors_allowed(&candidate.lp, &outer, lanes),
-            None => nest
-                .nothing_pinned(&candidate.lp.body)
-                .and_then(|()| nest.lockstep_allowed(&candidate.lp, &outer, None)),
+            Some(lanes) if candidate.height == 1 => {
+                nest.vectors_allowed(&candidate.lp, &outer, lanes)
+            }
+            _ => {
+                let lockstep = lanes.map_or(Lockstep::Copies, |_| Lockstep::OuterLanes);
+                nest.nothing_pinned(&candidate.lp.body)?;
+                nest.lockstep_allowed(&candidate.lp, &outer, lockstep)
+            }
         });
         let verdict = allowed.map(|()| Rc::new(needs));
         candidate.verdicts.push((jammed, lanes.is_some(), verdict.clone()));

@@ -10,10 +10,11 @@ use crate::analysis::poly::Poly;
 use crate::nest::Nest;
 use crate::nest::emit::needs_clamp;
 use crate::nest::form::nodes::{Kind, NodeId, Op};
+use crate::nest::form::set::NodeSet;
 use crate::nest::form::tree::{Access, Loop, Stmt, Var, any, assigned, walk};
 use crate::nest::vector::table::{Unit, price};
 use cranelift_codegen::ir::Type;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 // Per cycle, on the desktop and server cores of recent years.
@@ -153,7 +154,7 @@ struct Profiler<'p, 'a> {
     lp: &'p Loop,
     own: Mask,
     profile: Profile,
-    seen: FxHashSet<NodeId>,
+    seen: NodeSet,
 }
 
 impl Profiler<'_, '_> {
@@ -375,13 +376,12 @@ impl Profile {
             statements: 0,
         };
         let own = variance.bit(lp.counter);
-        let mut profiler =
-            Profiler { nest, variance, lp, own, profile, seen: FxHashSet::default() };
+        let mut profiler = Profiler { nest, variance, lp, own, profile, seen: NodeSet::default() };
         profiler.body(&lp.body, 1.0);
         if profiler.profile.innermost {
             profiler.chains();
         }
-        profiler.profile.statements += profiler.seen.len();
+        profiler.profile.statements += profiler.seen.iter().count();
         profiler.profile
     }
 

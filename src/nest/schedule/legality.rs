@@ -26,6 +26,30 @@ reasons! {
     UNEVEN "uneven-inner-loop" "an inner loop's length differs between iterations";
 }
 
+/// How neighbouring iterations of a loop run side by side.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lockstep {
+    /// So many iterations of an innermost loop, statement by statement.
+    Lanes(u32),
+    /// Any number of iterations of an outer loop, statement by statement.
+    OuterLanes,
+    /// Any number of iterations, one after another in each stretch between inner loops.
+    Copies,
+}
+
+/// Appends the number of each access's stretch, counting on from `next`.
+fn number_stretches(body: &[Stmt], next: &mut usize, numbers: &mut Vec<usize>) {
+    for stretch in body.chunk_by(|a, b| !a.has_loop() && !b.has_loop()) {
+        *next += 1;
+        match stretch {
+            [stmt] if stmt.has_loop() => {
+                stmt.bodies().for_each(|inner| number_stretches(inner, next, numbers));
+            }
+            _ => numbers.extend(accesses(stretch).iter().map(|_| *next)),
+        }
+    }
+}
+
 /// Whether `body` may read `var` before it has set it, and whether it is sure to set it.
 fn exposure(body: &[Stmt], var: Var) -> (bool, bool) {
     let (mut exposed, mut set) = (false, false);
@@ -175,18 +199,20 @@ impl Nest<'_> {
         Ok(())
     }
 
-    /// Checks that neighbouring iterations of `lp` may run in lockstep, statement by statement and
-    /// through its inner loops. `outer` relates the loops around it. With `lanes`, that many do.
+    /// Checks that neighbouring iterations of `lp` may run side by side, through its inner loops.
+    /// `outer` relates the loops around it.
     pub fn lockstep_allowed(
         &mut self,
         lp: &Loop,
         outer: &Relation,
-        lanes: Option<i64>,
+        lockstep: Lockstep,
     ) -> Result<(), Note> {
-        match lanes {
-            Some(_) => self.variables_allow_lanes(lp, &lp.body)?,
-            None => self.variables_allow(lp, &lp.body)?,
-        }
+        let reach = match lockstep {
+            Lockstep::Lanes(lanes) => {
+                self.variables_allow_lanes(lp, &lp.body).map(|()| Some(i64::from(lanes) - 1))?
+            }
+            _ => self.variables_allow(lp, &lp.body).map(|()| None)?,
+        };
         let defs =
             |node: NodeId| node == lp.counter || any(&lp.body, |stmt| stmt.def() == Some(node));
         let uneven = |stmt: &Stmt| {
@@ -196,12 +222,30 @@ impl Nest<'_> {
             return Err(UNEVEN.note());
         }
         let all = accesses(&lp.body);
+        let mut stretches = Vec::new();
+        if lockstep == Lockstep::Copies {
+            number_stretches(&lp.body, &mut 0, &mut stretches);
+        }
+        let mut relation = outer.clone();
+        relation.push((lp.counter, Order::Later(reach)));
         for (place, &(early, early_writes)) in all.iter().enumerate() {
+            let loops = &self.sites.all[early.site as usize].space.loops;
+            let own = loops.iter().position(|around| around.0 == lp.counter);
+            // Copies of a jammed loop around this one put each access before every other.
+            let mut around = loops[..own.unwrap_or(0)].iter();
+            let under_jam = around.any(|around| outer.iter().all(|order| order.0 != around.0))
+                && !waived("lockstep-copies-precede");
             for (other, &(late, late_writes)) in all.iter().enumerate() {
-                let mut relation = outer.clone();
-                relation.push((lp.counter, Order::Later(lanes.map(|lanes| lanes - 1))));
+                let written_first = match lockstep {
+                    // The sites know nothing of a loop over tiles, or over a pivot's two sides.
+                    _ if own.is_none() => true,
+                    Lockstep::Copies => {
+                        !legal("jam-earlier-stretch", stretches[other] >= stretches[place])
+                    }
+                    _ => other <= place || under_jam,
+                };
                 if (early_writes || late_writes)
-                    && !self.keeps_order(early, late, other <= place, relation)
+                    && !self.keeps_order(early, late, written_first, relation.clone())
                 {
                     return Err(DEPENDENCE.at(late.inst));
                 }
@@ -223,10 +267,6 @@ impl Nest<'_> {
         let common =
             loops[0].iter().zip(loops[1]).take_while(|(a, b)| a.0 == b.0).map(|(a, _)| a.0);
         let jammed = relation.last().map(|order| order.0);
-        // Copies of a jammed loop around this one put each access before every other.
-        let mut around = loops[0].iter().take_while(|lp| Some(lp.0) != jammed);
-        let under_jam = around.any(|lp| relation.iter().all(|order| order.0 != lp.0));
-        let written_first = written_first || under_jam && !waived("lockstep-copies-precede");
         let inner: SmallVec<[NodeId; 4]> =
             common.skip_while(|&counter| Some(counter) != jammed).skip(1).collect();
         if !inner.is_empty() && self.independent(early.site, late.site, &relation) {

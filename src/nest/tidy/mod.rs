@@ -9,8 +9,8 @@ pub mod reductions;
 pub mod reroll;
 
 use super::Nest;
-use super::form::nodes::NodeId;
 use super::form::rewrite::Rewrite;
+use super::form::set::NodeSet;
 use super::form::tree::{Loop, Stmt, Var, edit_bodies, edit_loops, size, walk};
 use crate::analysis::poly::Poly;
 use rustc_hash::FxHashSet;
@@ -25,12 +25,12 @@ impl Nest<'_> {
         let mut all = Vec::new();
         walk(body, &mut |stmt| all.push(stmt));
         let (mut nodes, mut vars) =
-            (FxHashSet::<NodeId>::default(), kept.iter().copied().collect::<FxHashSet<Var>>());
-        let is_live = |stmt: &Stmt, nodes: &FxHashSet<NodeId>, vars: &FxHashSet<Var>| {
+            (NodeSet::default(), kept.iter().copied().collect::<FxHashSet<Var>>());
+        let is_live = |stmt: &Stmt, nodes: &NodeSet, vars: &FxHashSet<Var>| {
             stmt.any(&|stmt| {
                 matches!(stmt, Stmt::Store(..))
                     || stmt.may_leave()
-                    || stmt.def().is_some_and(|def| nodes.contains(&def))
+                    || stmt.def().is_some_and(|def| nodes.contains(def))
                     || stmt.assigned().is_some_and(|var| vars.contains(&var))
             })
         };

@@ -5,10 +5,10 @@ use crate::mutants::legal;
 use crate::nest::Nest;
 use crate::nest::form::nodes::NodeId;
 use crate::nest::form::rewrite::Rewrite;
+use crate::nest::form::set::NodeSet;
 use crate::nest::form::tree::{Stmt, Var, assigned, edit_loops};
 use cranelift_codegen::ir::types::{I8, I16};
 use cranelift_codegen::ir::{Opcode, Type};
-use rustc_hash::FxHashSet;
 
 impl Nest<'_> {
     /// Gives a narrow type to each variable whose loop looks only at its low bits, and sets it to
@@ -61,7 +61,7 @@ impl Nest<'_> {
             .into_iter()
             .flat_map(|ty| [(ty, Opcode::Sextend), (ty, Opcode::Uextend)])
             .find(fits)?;
-        let mut used = FxHashSet::default();
+        let mut used = NodeSet::default();
         for stmt in body {
             (stmt.bodies().next().is_none() && !stmt.uses().contains(&def)).then_some(())?;
             stmt.uses().into_iter().for_each(|node| self.nodes.reach(node, &mut used));
@@ -73,7 +73,7 @@ impl Nest<'_> {
             }
             _ => false,
         };
-        let mut users = used.into_iter().filter(|&node| self.nodes.operands(node).contains(&def));
+        let mut users = used.iter().filter(|&node| self.nodes.operands(node).contains(&def));
         legal("narrow-variable-low-bits", users.all(sees_low_bits)).then_some((ty, extension))
     }
 }

@@ -9,10 +9,10 @@ use crate::ir::fold::{is_word, mask};
 use crate::mutants::legal;
 use crate::nest::Nest;
 use crate::nest::form::nodes::{NodeId, Op};
+use crate::nest::form::set::NodeSet;
 use crate::nest::form::tree::{Stmt, Var, any, assigned, edit_bodies, walk};
 use cranelift_codegen::ir::types::{F32, F64};
 use cranelift_codegen::ir::{Opcode, Type};
-use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 type Steps = SmallVec<[(Opcode, NodeId); 4]>;
@@ -67,7 +67,7 @@ impl Nest<'_> {
         for var in assigned(body) {
             let ty = self.vars[var];
             if is_word(ty) || ty == F32 || ty == F64 {
-                let mut used = FxHashSet::default();
+                let mut used = NodeSet::default();
                 walk(body, &mut |stmt| {
                     if stmt.assigned() != Some(var) {
                         stmt.uses().into_iter().for_each(|node| self.nodes.reach(node, &mut used));
@@ -85,14 +85,14 @@ impl Nest<'_> {
         body: &mut Vec<Stmt>,
         var: Var,
         mut current: Option<NodeId>,
-        used: &FxHashSet<NodeId>,
+        used: &NodeSet,
     ) {
         for mut stmt in std::mem::take(body) {
             let writes = stmt.any(&|stmt| stmt.assigned() == Some(var));
             match stmt {
                 Stmt::Get(def, read) if read == var => current = Some(def),
                 Stmt::Set(written, value) if written == var => {
-                    let read = current.take().filter(|read| !used.contains(read));
+                    let read = current.take().filter(|&read| !used.contains(read));
                     if let Some(steps) = read.and_then(|read| self.steps(value, read)) {
                         body.extend(
                             steps

@@ -14,10 +14,11 @@ use crate::mutants::legal;
 use crate::nest::Nest;
 use crate::nest::form::nodes::{Kind, MAX_COUNT, NodeId};
 use crate::nest::form::rewrite::Rewrite;
+use crate::nest::form::set::NodeSet;
 use crate::nest::form::tree::{Access, Loop, Stmt, Var};
 use crate::nest::prove::needs::{Space, Trust};
 use cranelift_codegen::ir::Opcode;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 const MAX_FACTOR: usize = 16;
 
@@ -231,19 +232,19 @@ impl Nest<'_> {
         }
         let updates = self.first_updates(parts, &mut shifts)?;
 
-        let mut used = FxHashSet::default();
+        let mut used = NodeSet::default();
         let roots = stores.iter().flat_map(|store| [Some(store.0), store.1.base]).flatten();
         roots
             .chain(updates.iter().map(|update| update.2))
             .for_each(|root| self.nodes.reach(root, &mut used));
         for load in parts.loads.iter().rev() {
-            if let Some(base) = load.1.base.filter(|_| used.contains(&load.0)) {
+            if let Some(base) = load.1.base.filter(|_| used.contains(load.0)) {
                 self.nodes.reach(base, &mut used);
             }
         }
         let mut body = Vec::new();
         for place in 0..=stores.len() {
-            let loads = parts.loads.iter().filter(|load| load.2 == place && used.contains(&load.0));
+            let loads = parts.loads.iter().filter(|load| load.2 == place && used.contains(load.0));
             body.extend(loads.map(|load| Stmt::Load(load.0, load.1.clone())));
             body.extend(stores.get(place).map(|store| Stmt::Store(store.0, store.1.clone())));
         }
@@ -256,8 +257,7 @@ impl Nest<'_> {
             Some(&poly.without(counter.symbol()) + &stride.times(&counter.poly())?)
         };
         let mut rewrite = Rewrite::default();
-        let mut used: Vec<NodeId> = used.into_iter().collect();
-        used.sort_unstable();
+        let used: Vec<NodeId> = used.iter().collect();
         for node in used {
             if let Kind::Affine(poly) = self.nodes[node].kind.clone() {
                 rewrite.nodes.insert(node, self.nodes.affine(self.nodes[node].ty, slower(&poly)?));

@@ -20,8 +20,10 @@ pub mod table;
 use super::Nest;
 use super::form::nodes::{Kind, NodeId, Op};
 use super::form::rewrite::Rewrite;
+use super::form::set::NodeSet;
 use super::form::tree::{Loop, Stmt, Var, assigned, walk};
 use super::prove::depend::Relation;
+use super::schedule::legality::Lockstep;
 use crate::ir::fold::is_word;
 use crate::report::{Note, reasons};
 use crate::target::Vectors;
@@ -55,7 +57,7 @@ struct Vectorizer<'v, 'a> {
     counter: NodeId,
     lanes: u32,
     /// The results and expressions that differ between lanes.
-    varying: FxHashSet<NodeId>,
+    varying: NodeSet,
     /// Rewrites what does not differ, and gives the counter's value in the first lane.
     scalar: Rewrite,
     defs: FxHashMap<NodeId, Parts>,
@@ -86,7 +88,7 @@ impl Nest<'_> {
     /// Checks that `lanes` iterations of an innermost loop may run at once.
     pub fn vectors_allowed(&mut self, lp: &Loop, outer: &Relation, lanes: u32) -> Result<(), Note> {
         let flat = lp.with_body(self.in_lane_order(lp)?.0);
-        self.lockstep_allowed(&flat, outer, Some(lanes.into()))
+        self.lockstep_allowed(&flat, outer, Lockstep::Lanes(lanes))
     }
 
     /// The body without branches. If it may leave, also how to find where.
@@ -147,9 +149,9 @@ impl Nest<'_> {
     }
 
     /// What differs between iterations of the loop, and the width of the narrowest such value.
-    fn varying(&self, counter: NodeId, body: &[Stmt]) -> Result<(FxHashSet<NodeId>, u32), Note> {
+    fn varying(&self, counter: NodeId, body: &[Stmt]) -> Result<(NodeSet, u32), Note> {
         let (vars, mut varying, mut seen) =
-            (assigned(body), FxHashSet::default(), FxHashSet::default());
+            (assigned(body), NodeSet::default(), NodeSet::default());
         varying.insert(counter);
         let mut types = SmallVec::<[Type; 8]>::new();
         let mut refusal = None;
@@ -160,7 +162,7 @@ impl Nest<'_> {
                 .fold(false, |so_far, node| self.mark(node, &mut varying, &mut seen) | so_far);
             if stmt
                 .access()
-                .is_some_and(|access| access.base.is_some_and(|base| varying.contains(&base)))
+                .is_some_and(|access| access.base.is_some_and(|base| varying.contains(base)))
             {
                 refusal = stmt.access().map(|access| GATHER.at(access.inst));
             }
@@ -173,14 +175,14 @@ impl Nest<'_> {
                 Stmt::Load(_, access) | Stmt::Store(_, access) if differs => access.ty,
                 _ => return,
             };
-            varying.extend(stmt.def());
+            stmt.def().into_iter().for_each(|def| _ = varying.insert(def));
             types.push(ty);
         });
         types.extend(
             varying
                 .iter()
-                .filter(|&&node| !self.nodes.is_boolean(node))
-                .map(|&node| self.nodes[node].ty),
+                .filter(|&node| !self.nodes.is_boolean(node))
+                .map(|node| self.nodes[node].ty),
         );
         if !types.iter().all(|&ty| is_word(ty) || ty == F32 || ty == F64) {
             refusal = Some(NO_LOWERING.note());
@@ -191,12 +193,7 @@ impl Nest<'_> {
         )
     }
 
-    fn mark(
-        &self,
-        node: NodeId,
-        varying: &mut FxHashSet<NodeId>,
-        seen: &mut FxHashSet<NodeId>,
-    ) -> bool {
+    fn mark(&self, node: NodeId, varying: &mut NodeSet, seen: &mut NodeSet) -> bool {
         if !self.nodes[node].fixed && seen.insert(node) {
             let operands = self.nodes.operands(node);
             if operands
@@ -206,7 +203,7 @@ impl Nest<'_> {
                 varying.insert(node);
             }
         }
-        varying.contains(&node)
+        varying.contains(node)
     }
 
     /// The statements that replace `scalar`. `main` is `vector.main`, perhaps unrolled.
@@ -223,8 +220,8 @@ impl Nest<'_> {
 
 impl Vectorizer<'_, '_> {
     fn varies(&self, node: NodeId) -> bool {
-        self.varying.contains(&node)
-            || self.nest.nodes.depends(node, |node| self.varying.contains(&node))
+        self.varying.contains(node)
+            || self.nest.nodes.depends(node, |node| self.varying.contains(node))
     }
 
     /// How many vectors hold a value with lanes of `bits`.
