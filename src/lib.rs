@@ -41,7 +41,10 @@ mod analysis;
 mod driver;
 mod facts;
 mod ir;
+#[cfg(not(feature = "mutants"))]
 mod mutants;
+#[cfg(feature = "mutants")]
+pub mod mutants;
 mod nest;
 mod options;
 mod pass;

@@ -25,6 +25,8 @@ pub struct Target {
     pub call_conv: CallConv,
     pub vectors: Vectors,
     pub fused_multiply_add: bool,
+    /// Without AVX, Cranelift folds any load into `cmpps` or `cmppd`, which fault unless it is aligned.
+    pub compares_need_alignment: bool,
     /// Whether an address can add two registers and a constant.
     pub indexed_addresses: bool,
     /// The registers that the allocator may use.
@@ -60,6 +62,7 @@ impl Target {
             call_conv: isa.default_call_conv(),
             vectors,
             fused_multiply_add: !x86 || has(&["has_avx", "has_fma"]),
+            compares_need_alignment: x86 && !has(&["has_avx"]),
             indexed_addresses: few_registers,
             general_registers: if few_registers { 14 } else { 26 },
             vector_registers: if x86 { 16 } else { 32 },

@@ -63,7 +63,7 @@ impl Nest<'_> {
         early: bool,
     ) -> Result<Option<Plan>, Note> {
         let lifted = lift(self, shape, id, screen(shape, id, self.options)?)?;
-        let Lifted { mut body, checks_removed, loads_hoisted, interrupts_removed, strips, poll } =
+        let Lifted { mut body, checks_removed, loads_hoisted, interrupts_removed, resumed, poll } =
             lifted;
         let root = root_of(&body).expect("a lifted nest has a loop").with_body(Vec::new());
         let (most, forced) = (self.nodes.interval(&root.count).1, self.options.forced());
@@ -133,8 +133,9 @@ impl Nest<'_> {
         }
         let mut guard = Guard::plan(self).ok_or(GUARD_FAILS.note())?;
         let saving = (before - after) / root.trips.max(1.0);
-        let threshold =
-            self.threshold(&root.count, &guard, saving).filter(|_| innermost && !forced && !strips);
+        let threshold = self
+            .threshold(&root.count, &guard, saving)
+            .filter(|_| innermost && !forced && resumed.is_none());
         if let Some((count, least)) = &threshold {
             if !self.claim(&(count + -least), &Space::default(), Trust::Possible) {
                 return Err(TOO_SHORT.with(most.max(0) as u64, 0));
@@ -147,6 +148,7 @@ impl Nest<'_> {
             guard,
             threshold,
             poll,
+            resumed,
             has_calls: interrupts_removed > 0,
         };
         Ok(Some(Plan { body, entry, size }))

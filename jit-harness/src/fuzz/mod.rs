@@ -4,6 +4,8 @@
 //! of them can be made again, and threads take them in any order.
 
 mod generate;
+#[cfg(feature = "mutants")]
+pub mod mutants;
 mod random;
 mod statistics;
 mod trial;

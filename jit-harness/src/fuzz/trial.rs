@@ -69,13 +69,22 @@ impl Trials {
         if self.foreign.as_ref().is_some_and(cross::is_emulated) { cross::BATCH as u64 } else { 1 }
     }
 
+    fn draw(&self, index: u64) -> (Generated, &Machine, Random) {
+        let random = Random::new(self.seed, index);
+        let machine = &self.machines[random.below(self.machines.len())];
+        let flags = if self.foreign.is_some() { "" } else { &machine.flags };
+        (generate(&random, flags), machine, random)
+    }
+
+    #[cfg(feature = "mutants")]
+    pub fn text(&self, index: u64) -> String {
+        self.draw(index).0.text
+    }
+
     pub fn run(&self, indices: Range<u64>, statistics: &mut Statistics) -> Result<Vec<Trial>> {
         let (mut trials, mut foreign) = (Vec::new(), Vec::new());
         for index in indices {
-            let random = Random::new(self.seed, index);
-            let machine = &self.machines[random.below(self.machines.len())];
-            let flags = if self.foreign.is_some() { "" } else { &machine.flags };
-            let Generated { template, text } = generate(&random, flags);
+            let (Generated { template, text }, machine, random) = self.draw(index);
             let name = format!("fuzz-{}-{index}.clif", self.seed);
             let mut case = Case::parse(&name, &text)?;
             let mut failure = None;

@@ -16,6 +16,7 @@ use crate::nest::form::nodes::{Kind, NodeId, Timing};
 use crate::nest::form::tree::Stmt;
 use crate::nest::lift::Poll;
 use crate::nest::prove::guard::{Guard, stage};
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{Block, ExternalName, Function, InstBuilder, InstructionData, Value};
@@ -28,6 +29,8 @@ pub struct Entry {
     /// A count, and the least value for which the rest of the guard is worth evaluating.
     pub threshold: Option<(Poly, i64)>,
     pub poll: Option<Poll>,
+    /// The iterations that earlier strips ran, which the guard's block is passed last.
+    pub resumed: Option<NodeId>,
     /// Whether the original makes calls, as its fuel checks and polls do.
     pub has_calls: bool,
 }
@@ -64,6 +67,13 @@ pub fn emit(
         innermost: Vec::new(),
         detaches: entry.has_calls,
     };
+    if let Some(resumed) = entry.resumed {
+        let jump = terminator(emitter.func, entry.entry.from);
+        let none = FuncCursor::new(emitter.func).at_inst(jump).ins().iconst(I64, 0);
+        entry.entry.push(emitter.func, none);
+        let done = emitter.func.dfg.append_block_param(guard, I64);
+        emitter.learn(resumed, done);
+    }
     if let Some(poll) = entry.poll.as_ref().filter(|_| !waived("poll-before-guard")) {
         emitter.poll(poll, &mut starts);
     }

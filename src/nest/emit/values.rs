@@ -37,7 +37,7 @@ impl Emitter<'_, '_> {
                 let args = self.values(&args);
                 self.operation(op, ty, &args)
             }
-            Kind::Hoisted(_) | Kind::Counter(_) | Kind::Def(_) => {
+            Kind::Hoisted(_) | Kind::Resumed | Kind::Counter(_) | Kind::Def(_) => {
                 unreachable!("{node} is used outside its scope")
             }
         };
@@ -112,7 +112,10 @@ impl Emitter<'_, '_> {
         match op {
             Op::Plain(opcode) => self.plain(opcode, ty, args),
             Op::Icmp(cc) => self.at().ins().icmp(cc, args[0], args[1]),
-            Op::Fcmp(cc) => self.at().ins().fcmp(cc, args[0], args[1]),
+            Op::Fcmp(cc) => {
+                let [a, b] = [args[0], args[1]].map(|arg| self.in_register(arg));
+                self.at().ins().fcmp(cc, a, b)
+            }
             Op::Lane(Opcode::Extractlane, lane) => self.at().ins().extractlane(args[0], lane),
             Op::Lane(_, lane) => self.at().ins().insertlane(args[0], args[1], lane),
             Op::Bitcast => {
@@ -129,6 +132,16 @@ impl Emitter<'_, '_> {
             Op::Bits(bits) => self.bits(ty, bits),
             Op::Like(inst) => self.like(inst, args),
         }
+    }
+
+    /// A float that compares as `value` does, and that is no load if the target needs that.
+    fn in_register(&mut self, value: Value) -> Value {
+        let ty = self.func.dfg.value_type(value);
+        if !ty.is_vector() || !self.nest.target.compares_need_alignment {
+            return value;
+        }
+        let zero = self.bits(ty, 0);
+        self.at().ins().fadd(value, zero)
     }
 
     fn bits(&mut self, ty: Type, bits: u128) -> Value {

@@ -60,6 +60,8 @@ pub enum Kind {
     Hoisted(u32),
     /// The number of iterations that a loop has completed.
     Counter(u32),
+    /// The number of the outermost loop's iterations that earlier strips ran.
+    Resumed,
     /// The result of a statement.
     Def(u32),
     /// A polynomial, modulo the width of the node's type.
@@ -177,6 +179,12 @@ impl Nodes {
 
     pub fn counter(&mut self) -> NodeId {
         self.push(Kind::Counter(self.nodes.len() as u32), types::I64)
+    }
+
+    pub fn resumed(&mut self, most: i64) -> NodeId {
+        let id = self.push(Kind::Resumed, types::I64);
+        self.nodes[id].range = (0, most);
+        id
     }
 
     pub fn hoist(&mut self, load: Hoisted, ty: Type) -> NodeId {

@@ -107,7 +107,8 @@ pub struct Loop {
 pub enum Leave {
     /// An exit block of the original, or its header to finish the job there.
     To(Block),
-    /// Back to the guard, for the next strip. The arguments are those of the original's header.
+    /// Back to the guard, for the next strip. The arguments are those of the original's header, and
+    /// then the number of iterations done.
     Again,
 }
 

@@ -6,7 +6,8 @@
 //!
 //! *Polls.* A copy of the outermost loop's poll runs before the guard, so whatever its handler does
 //! to memory comes first. A nest that may run longer than the interval runs in strips of that loop,
-//! with the poll and the guard before each.
+//! with the poll and the guard before each. A strip is a range of the whole loop's iterations, so
+//! its addresses keep their shape and the guard decides alike for all of them.
 
 use super::shape::Shape;
 use super::{FUEL_SHAPE, Lift, Lifter, POLL_SHAPE, STRIP_TOO_LONG};
@@ -17,7 +18,7 @@ use crate::ir::effects::Effect;
 use crate::ir::fold::{constant, is_word};
 use crate::ir::{defining_block, defining_inst};
 use crate::mutants::{legal, waived};
-use crate::nest::form::nodes::NodeId;
+use crate::nest::form::nodes::{MAX_COUNT, NodeId};
 use crate::nest::form::tree::{Loop, Stmt, Var, edit_loops};
 use crate::nest::prove::needs::{Space, Trust};
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -225,8 +226,9 @@ impl Lifter<'_, '_> {
         if guarded { Ok(()) } else { Err(FUEL_SHAPE.note()) }
     }
 
-    /// How many iterations of the root may run between two polls, or `None` if all of them may.
-    pub(super) fn strip(&mut self, root: &Loop) -> Lift<Option<Poly>> {
+    /// How many iterations of the root have run before a strip, and how many it runs. `None` if all
+    /// of them may run between two polls.
+    pub(super) fn strip(&mut self, root: &Loop) -> Lift<Option<(NodeId, Poly)>> {
         let interval = i64::from(self.nest.options.poll_interval.max(1));
         let too_long = STRIP_TOO_LONG.with(interval as u64, 0);
         let work = self.work(root, &mut Space::default()).ok_or(too_long)?;
@@ -234,13 +236,19 @@ impl Lifter<'_, '_> {
         if all.is_some_and(|all| all <= interval.into()) {
             return Ok(None);
         }
-        if !self.nest.claim(&(&-&work + interval), &Space::default(), Trust::Possible) {
+        let nodes = &mut self.nest.nodes;
+        let done = nodes.resumed(nodes.interval(&root.count).1.clamp(1, MAX_COUNT.into()) as i64);
+        self.nest.sampler.outer_counters.insert(done, (nodes.zero(I64), nodes.int(I64, 1), 4));
+        // A handler may have lowered the loop's bound since the last strip.
+        let left = &root.count - &done.poly();
+        let mut guarded = |need| self.nest.claim(&need, &Space::default(), Trust::Possible);
+        if !(guarded(&-&work + interval) && guarded(&left + -1)) {
             return Err(too_long);
         }
         let nodes = &mut self.nest.nodes;
         let work = nodes.combine(Opcode::Smax, &work, &Poly::constant(1));
         let most = nodes.combine(Opcode::Udiv, &Poly::constant(interval), &work);
-        Ok(Some(nodes.combine(Opcode::Umin, &root.count, &most)))
+        Ok(Some((done, nodes.combine(Opcode::Umin, &left, &most))))
     }
 
     /// The most iterations of inner loops in one iteration of a loop.

@@ -4,7 +4,7 @@
 //! the test once more, so every lifted loop runs its whole body a known number of times.
 
 use super::exact::Around;
-use super::{Frame, INNER_EXIT, Lift, Lifter, NEEDS_STRIPS, UNCOUNTED};
+use super::{Frame, INNER_EXIT, Lift, Lifter, UNCOUNTED};
 use crate::analysis::flow::LoopId;
 use crate::analysis::poly::Poly;
 use crate::ir::edges::Edge;
@@ -13,9 +13,9 @@ use crate::ir::terminator;
 use crate::mutants::{legal, waived};
 use crate::nest::form::nodes::{Args, MAX_COUNT, NodeId};
 use crate::nest::form::rewrite::Rewrite;
-use crate::nest::form::tree::{Leave, Loop, Stmt, Var};
+use crate::nest::form::tree::{Leave, Loop, Stmt, Var, edit_bodies};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::I8;
+use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{Block, Value};
 use smallvec::SmallVec;
 
@@ -48,8 +48,9 @@ impl Lifter<'_, '_> {
         if test.is_none() && !is_root {
             return Err(uncounted);
         }
-        if is_root {
-            self.restart_anywhere(id, &mut starts);
+        let polled = is_root && self.poll.is_some();
+        if let Some(index) = self.poll.as_ref().and_then(|poll| poll.deadline).filter(|_| is_root) {
+            starts[index] = self.at_guard(func.dfg.block_params(header)[index]);
         }
         let counter = self.nest.nodes.counter();
         let counted = self.counters(id, counter, &starts);
@@ -59,6 +60,7 @@ impl Lifter<'_, '_> {
             params.push(match counted.iter().find(|entry| entry.0 == *param) {
                 Some(entry) => Param::Counted(entry.1),
                 None => {
+                    let start = if polled { self.at_guard(*param) } else { start };
                     let var = self.var_for(&[start], &mut taken);
                     self.nest.names.entry(var).or_insert(*param);
                     out.push(Stmt::Set(var, start));
@@ -106,16 +108,14 @@ impl Lifter<'_, '_> {
             trips,
         };
         let strip = if is_root && self.polls > 0 { self.strip(&lifted)? } else { None };
-        if strip.is_some() && !self.strips {
-            return Err(NEEDS_STRIPS.note());
-        }
-        lifted.count = strip.clone().unwrap_or(count.clone());
         let mut after = Vec::new();
-        let mut at_end = Rewrite::counter(&mut self.nest.nodes, counter, lifted.count.clone());
+        let end = strip.as_ref().map_or(count.clone(), |(done, length)| &done.poly() + length);
+        let mut at_end = Rewrite::counter(&mut self.nest.nodes, counter, end.clone());
         let finals = self.read(&params, &mut at_end, &mut after);
-        if let Some(strip) = &strip {
-            let more = self.nest.nodes.compare(IntCC::SignedLessThan, strip, &count);
-            after.push(Stmt::Exit(more, Leave::Again, finals.iter().copied().collect()));
+        if strip.is_some() {
+            let more = self.nest.nodes.compare(IntCC::SignedLessThan, &end, &count);
+            let args = finals.iter().copied().chain([self.nest.nodes.affine(I64, end)]);
+            after.push(Stmt::Exit(more, Leave::Again, args.collect()));
         }
         let leaving = match (test, frame.tested) {
             (Some(test), Some(args)) if at_bottom => {
@@ -131,6 +131,14 @@ impl Lifter<'_, '_> {
             }
             _ => None,
         };
+        if let Some((done, length)) = strip {
+            let nodes = &mut self.nest.nodes;
+            let mut shift = Rewrite::counter(nodes, counter, &done.poly() + &counter.poly());
+            edit_bodies(&mut lifted.body, &mut |body| {
+                body.iter_mut().for_each(|stmt| shift.shallow(nodes, stmt));
+            });
+            (lifted.count, self.resumed) = (length, Some(done));
+        }
         out.push(Stmt::Loop(lifted));
         out.append(&mut after);
         match (leaving, test) {
@@ -180,22 +188,9 @@ impl Lifter<'_, '_> {
         Ok(())
     }
 
-    /// Makes unknown the root's start values that the guard's entry may change: the deadline, and
-    /// all of them if strips resume the loop.
-    fn restart_anywhere(&mut self, id: LoopId, starts: &mut Args) {
-        let dfg = &self.shape.func.dfg;
-        let params =
-            dfg.block_params(self.shape.flow.loops[id].header).iter().zip(starts).enumerate();
-        let deadline = self.poll.as_ref().and_then(|poll| poll.deadline);
-        for (_, (&param, start)) in params.filter(|param| self.strips || Some(param.0) == deadline)
-        {
-            let (ty, nodes) = (dfg.value_type(param), &mut self.nest.nodes);
-            let resumed = nodes.value(param, ty, None);
-            if is_word(ty) {
-                self.nest.sampler.outer_counters.insert(resumed, (*start, nodes.zero(ty), 0));
-            }
-            *start = resumed;
-        }
+    /// What the guard is passed for a parameter of the root, which a poll or a strip may change.
+    fn at_guard(&mut self, param: Value) -> NodeId {
+        self.nest.nodes.value(param, self.shape.func.dfg.value_type(param), None)
     }
 
     /// The parameters that are polynomials in `counter`.

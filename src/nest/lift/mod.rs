@@ -46,7 +46,6 @@ reasons! {
     POLL_SHAPE "poll-not-movable" "the loop does not start with a poll that could run before it";
     STRIP_TOO_LONG "poll-interval" "one iteration may run more than {0} inner ones between two polls",
         hint "raise `poll.interval`";
-    NEEDS_STRIPS "needs-strips" "the nest must run in strips";
     CLOBBERED "bound-is-stored" "a store in the loop may change a length or pointer that it reads",
         hint "give the two accesses different alias regions";
 }
@@ -63,8 +62,8 @@ pub struct Lifted {
     pub checks_removed: usize,
     pub loads_hoisted: usize,
     pub interrupts_removed: usize,
-    /// Whether the nest runs in strips, each started from the parameters of the root's header.
-    pub strips: bool,
+    /// If the nest runs in strips, the number of the root's iterations before this one.
+    pub resumed: Option<NodeId>,
     /// The poll to run before the guard.
     pub poll: Option<Poll>,
 }
@@ -86,7 +85,7 @@ struct Lifter<'n, 'a> {
     shape: Shape<'n>,
     aliases: &'n Aliases<'n>,
     root: LoopId,
-    strips: bool,
+    resumed: Option<NodeId>,
     /// The loads that an earlier attempt hoisted and a store may hit.
     pinned_loads: &'n [Inst],
     /// The instruction being lifted.
@@ -127,18 +126,17 @@ struct Lifter<'n, 'a> {
 
 /// Lifts the nest under `root` into `nest`, which must be fresh.
 pub fn lift(nest: &mut Nest, shape: Shape, root: LoopId, size: usize) -> Lift<Lifted> {
-    const MAX_ATTEMPTS: usize = 4;
+    const MAX_ATTEMPTS: usize = 3;
     let aliases = Aliases::new(shape.func, shape.flow, shape.effects);
-    let (mut pinned_loads, mut strips) = (Vec::new(), false);
+    let mut pinned_loads = Vec::new();
     for _ in 0..MAX_ATTEMPTS {
         nest.nodes.reserve(size);
         let mut lifter = Lifter::new(nest, shape, &aliases, root, &pinned_loads);
         lifter.env.reserve(2 * size);
-        (lifter.strips, lifter.budget, lifter.derivations) = (strips, 4 * size + 64, 32 * size);
+        (lifter.budget, lifter.derivations) = (4 * size + 64, 32 * size);
         match lifter.lift_root() {
             Ok((lifted, clobbered)) if clobbered.is_empty() => return Ok(lifted),
             Ok((_, clobbered)) => pinned_loads.extend(clobbered),
-            Err(note) if note.reason == &NEEDS_STRIPS => strips = true,
             Err(note) if note.reason == &UNCOUNTED && !pinned_loads.is_empty() => break,
             Err(note) => return Err(note),
         }
@@ -160,7 +158,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
             shape,
             aliases,
             root,
-            strips: false,
+            resumed: None,
             pinned_loads,
             inst: terminator(shape.func, shape.flow.loops[root].header),
             env: FxHashMap::default(),
@@ -202,10 +200,10 @@ impl<'n, 'a> Lifter<'n, 'a> {
             let (before, rest) = body.split_at(body.iter().position(Stmt::has_loop).unwrap_or(0));
             self.guard_fuel(before, rest)?;
         }
-        let (checks_removed, strips, poll) = (self.checks_removed, self.strips, self.poll.take());
+        let (checks_removed, resumed, poll) = (self.checks_removed, self.resumed, self.poll.take());
         let interrupts_removed = self.fuel_checks_removed + self.polls;
         Ok((
-            Lifted { body, checks_removed, loads_hoisted, interrupts_removed, strips, poll },
+            Lifted { body, checks_removed, loads_hoisted, interrupts_removed, resumed, poll },
             clobbered,
         ))
     }

@@ -14,7 +14,6 @@ use crate::mutants::legal;
 use crate::nest::Nest;
 use crate::nest::form::rewrite::Rewrite;
 use crate::nest::form::tree::{Loop, Stmt, accesses, any, edit_loops};
-use crate::nest::prove::needs::{Space, Trust};
 use cranelift_codegen::ir::Opcode;
 
 impl Nest<'_> {
@@ -73,20 +72,10 @@ impl Nest<'_> {
             matches!(stmt, Stmt::Load(_, cell) if cell.base.is_none() && cell.ty == store.ty && self.is_still(cell, lp))
         })?;
         let gap = &lp.body[at].access()?.offset - &store.offset.without(lp.counter.symbol());
-        let (least, most) = self.nodes.interval(&gap);
-        (least > -(1 << 56) && most < 1 << 56).then_some(())?;
-        let loose = gap.filter(|_, coefficient| coefficient % size != 0);
-        let mut index = (&gap - &loose).divided(size)?;
-        if !loose.is_zero() {
-            // A cell that straddled two elements would be met twice.
-            let (least, most) = self.nodes.interval(&loose);
-            (self.nodes.is_fixed(&loose) && least > -(1 << 56) && most < 1 << 56).then_some(())?;
-            let astride = self.nodes.combine(Opcode::Band, &loose, &Poly::constant(size - 1));
-            let aligned = self.claim(&-&astride, &Space::default(), Trust::Likely);
-            legal("pivot-aligned", aligned).then_some(())?;
-            let shift = Poly::constant(size.trailing_zeros().into());
-            index = &index + &self.nodes.combine(Opcode::Sshr, &loose, &shift);
-        }
+        // A cell that straddled two elements would be met twice.
+        let index = gap.divided(size).filter(|index| {
+            self.nodes.interval(index).1 < 1 << 56 && self.nodes.interval(index).0 > -(1 << 56)
+        })?;
         let through = self.nodes.combine(Opcode::Smax, &(&index + 1), &Poly::default());
         Some((at, self.nodes.combine(Opcode::Smin, &through, &lp.count)))
     }
