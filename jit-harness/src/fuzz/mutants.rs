@@ -23,8 +23,13 @@ pub struct Exposure {
 
 type Exposures = BTreeMap<&'static str, Exposure>;
 
-/// The exposure of each condition that any program consults. `progress` is called for each program.
-pub fn survey(campaign: &Campaign, progress: impl Fn() + Sync) -> Result<Exposures> {
+/// The exposure of each of the conditions `names` that any program consults. `progress` is called
+/// for each program.
+pub fn survey(
+    campaign: &Campaign,
+    names: &[String],
+    progress: impl Fn() + Sync,
+) -> Result<Exposures> {
     let trials = Trials::new(campaign.seed, None)?;
     let found = Mutex::new(Exposures::new());
     let found = || found.lock().expect("no holder panics");
@@ -38,7 +43,8 @@ pub fn survey(campaign: &Campaign, progress: impl Fn() + Sync) -> Result<Exposur
         };
         take_consulted();
         let right = output(None);
-        for name in take_consulted() {
+        for name in take_consulted().into_iter().filter(|name| names.iter().any(|one| one == name))
+        {
             let settled = found().entry(name).or_default().caught.is_some();
             if settled || output(Some(name)) == right {
                 continue;

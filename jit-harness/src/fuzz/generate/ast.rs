@@ -124,6 +124,8 @@ pub enum Home {
     Stack,
     /// In a constant symbol. Indices are masked to fit.
     Table,
+    /// At this constant address of a Wasm memory. Indices are constants too.
+    Static(i64),
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -5,7 +5,7 @@ use super::draft::Draft;
 use super::singles::{Template, when};
 use cranelift_codegen::ir::Opcode::*;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I8, I8X16, I16, I32, I32X4, I64, I64X2, I128};
+use cranelift_codegen::ir::types::{F32, I8, I8X16, I16, I32, I32X4, I64, I64X2, I128};
 
 /// Each template with its weight and its name.
 pub const TEMPLATES: &[(usize, (&str, Template))] = &[
@@ -18,6 +18,9 @@ pub const TEMPLATES: &[(usize, (&str, Template))] = &[
     (3, ("updates", updates)),
     (2, ("odd-counters", odd_counters)),
     (2, ("narrow-limits", narrow_limits)),
+    (2, ("reloads", reloads)),
+    (3, ("odd-values", odd_values)),
+    (1, ("implied-check", implied_check)),
 ];
 
 /// Every iteration reads a cell that one of them stores.
@@ -123,13 +126,15 @@ fn leading(d: &Draft) -> Vec<Stmt> {
             3 => Stmt::new(Kind::Break(0), [d.data(i).compare(IntCC::Equal, d.data(0))]),
             _ => check(1, d.data(i).compare(IntCC::Equal, d.data(random.between(0, 1)))),
         };
-        let second = match random.below(7) {
+        let second = match random.below(10) {
             0 | 1 => d.assign(&cell, d.invariant(cell.ty)),
             2 => add(d.at(d.array(), 0)),
             3 => add(Expr::constant(I64, 7).binary(Udiv, scalar())),
             // Only the least number overflows, and the scalar is often even.
             4 => when(d.rare_condition(), add(scalar().with(Ishl, 63).with(Sdiv, -1))),
             5 => Stmt::new(Kind::Break(0), [d.invariant_condition()]),
+            8 => add(d.at(d.declare(I64, Home::Table), 0)),
+            6 | 7 => add(Expr { ty: I64, op: Op::Call(Callee::Partial), args: vec![scalar()] }),
             _ => check(2, d.invariant_condition()),
         };
         vec![first, second]
@@ -186,6 +191,77 @@ fn narrow_limits(d: &Draft) -> Vec<Stmt> {
             _ => x.compare(random.pick(IntCC::all()), y),
         };
         vec![d.assign(&d.item(a, i), value)]
+    })]
+}
+
+/// A second load of one address, after a store or a fill that may have changed it.
+fn reloads(d: &Draft) -> Vec<Stmt> {
+    let (random, a) = (d.random, d.array_of(I64));
+    let (sum, first) = (d.variable(d.invariant(I64)), d.variable(d.invariant(I64)));
+    let mix = |term| d.assign(&sum, sum.clone().with(Imul, 3).plus(d.cast(term, I64)));
+    match random.below(3) {
+        0 => vec![d.each(0, |i| {
+            let load = when(first.clone().with(Band, 1), d.assign(&first, d.item(a, i)));
+            let store = d.assign(&d.item(random.pick(&[a, d.array()]), i), d.data(i));
+            vec![d.assign(&first, d.item(a, i)), store, load, mix(first.clone())]
+        })],
+        1 => {
+            let (index, kept) = (d.at(d.array_of(I32), 0), d.temporary(I32));
+            let at = |index: &Expr, offset| Expr { args: vec![index.clone()], ..d.at(a, offset) };
+            let body = |i: &Affine| {
+                let store = d.assign(&at(&index, 1), d.data(i));
+                vec![mix(at(&kept, 0)), store, d.assign(&index, d.data(i))]
+            };
+            vec![d.assign(&kept, index.clone()), d.each(0, body)]
+        }
+        _ => vec![d.each(0, |i| {
+            let (cell, length) = (d.at(a, random.between(0, 40)), random.between(30, 50));
+            let fill = d.span(0, length, |j| vec![d.assign(&d.at(a, j), Expr::constant(I64, 0))]);
+            vec![d.assign(&cell, d.data(i + 1)), fill, mix(cell)]
+        })],
+    }
+}
+
+/// A counter that comes round, a truth that is not 1, and a NaN that any operation would change.
+fn odd_values(d: &Draft) -> Vec<Stmt> {
+    let (random, sum) = (d.random, d.variable(d.invariant(I64)));
+    let mix = |term| d.assign(&sum, sum.clone().with(Imul, 3).plus(d.cast(term, I64)));
+    match random.below(3) {
+        0 => {
+            let phase = d.variable(d.invariant(I8));
+            let step = d.assign(&phase, phase.clone().with(Iadd, random.pick(&[1, 8, 32, 64])));
+            vec![d.each(0, |_| vec![mix(phase.clone()), step])]
+        }
+        1 => vec![d.each(0, |i| {
+            let (found, zero) = (d.temporary(I32), Expr::constant(I32, 0));
+            let search = d.each(1, |j| {
+                let bits = d.cast(d.at(d.array(), i + j), I32).with(Band, 3);
+                let leave = Stmt::new(Kind::Break(0), [found.clone()]);
+                vec![d.assign(&found, bits), leave, d.assign(&found, zero.clone())]
+            });
+            let is_one = found.clone().compare(IntCC::Equal, Expr::constant(I32, 1));
+            vec![d.assign(&found, zero), search, when(is_one, mix(d.data(i)))]
+        })],
+        _ => {
+            let total = d.variable(Expr::constant(I32, 0x7fa0_0001).unary(Bitcast, F32));
+            vec![d.each(0, |i| {
+                let next = total.clone().plus(d.cast(d.item(d.array(), i), F32));
+                vec![d.assign(&total, d.rare_condition().select(next, total.clone()))]
+            })]
+        }
+    }
+}
+
+/// A check in an inner loop, under a branch on the outer counter that may or may not imply it.
+fn implied_check(d: &Draft) -> Vec<Stmt> {
+    let (random, index) = (d.random, d.style.index);
+    let greatest = i64::MAX >> (64 - index.bits());
+    vec![d.each(0, |i| {
+        let compare =
+            |cc, limits: &[i64]| d.data(i).compare(cc, Expr::constant(index, random.pick(limits)));
+        let check = Stmt::new(Kind::Check(1), [compare(IntCC::SignedGreaterThan, &[-5, 3, 4, 9])]);
+        let inner = d.each(1, |j| vec![check, d.assign(&d.at(d.array(), j), d.data(i))]);
+        vec![when(compare(IntCC::SignedLessThan, &[5, greatest]), inner)]
     })]
 }
 

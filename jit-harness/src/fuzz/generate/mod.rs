@@ -7,6 +7,7 @@
 mod ast;
 mod calls;
 mod draft;
+mod faults;
 mod footprint;
 mod hazards;
 mod lower;
@@ -55,8 +56,17 @@ pub struct Generated {
 /// Draws one program. `flags` are settings that the file should carry, such as `has_avx=false`.
 pub fn generate(random: &Random, flags: &str) -> Generated {
     loop {
-        let style = Style::new(random);
-        let (template, kernel) = kernel(random, &style);
+        let (template, style, kernel) = if random.percent(5) {
+            let (name, style, template) = random.weighted(faults::SCENES);
+            let style = style(random);
+            let draft = Draft::new(random, &style);
+            let kernel = Kernel { body: template(&draft), ..draft.kernel.into_inner() };
+            (name, style, kernel)
+        } else {
+            let style = Style::new(random);
+            let (name, kernel) = kernel(random, &style);
+            (name, style, kernel)
+        };
         let calls = calls::choose(random, &kernel, &style);
         if calls.len() < 3 {
             continue;
@@ -78,8 +88,9 @@ pub fn generate(random: &Random, flags: &str) -> Generated {
 fn kernel(random: &Random, style: &Style) -> (&'static str, Kernel) {
     let draft = Draft::new(random, style);
     let may_fault = !style.notrap.contains(&true) && style.regions != style::Regions::PerArray;
-    // Misaligned floats would have too many bits for their sums to be exact.
-    let (name, body) = if draft.lane.is_float() && !style.misaligned && random.percent(3) {
+    // A float that is misaligned, or that a length is written over, has too many bits to sum exactly.
+    let few_bits = !style.misaligned && style.lengths != style::Lengths::Cell;
+    let (name, body) = if draft.lane.is_float() && few_bits && random.percent(3) {
         ("exact-sum", singles::exact_sum(&draft))
     } else if may_fault && random.percent(2) {
         ("unbounded-search", singles::unbounded_search(&draft))
@@ -103,7 +114,7 @@ fn template(draft: &Draft) -> (&'static str, Vec<Stmt>) {
         return (name, template(draft));
     }
     let (name, template) =
-        random.weighted(if random.percent(25) { hazards::TEMPLATES } else { singles::TEMPLATES });
+        random.weighted(if random.percent(30) { hazards::TEMPLATES } else { singles::TEMPLATES });
     if random.percent(88) {
         return (name, template(draft));
     }

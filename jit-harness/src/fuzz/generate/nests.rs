@@ -14,6 +14,7 @@ pub const TEMPLATES: &[(usize, (&str, Template))] = &[
     (4, ("imperfect", imperfect)),
     (3, ("row-by-row", row_by_row)),
     (4, ("columns", columns)),
+    (2, ("cube", cube)),
 ];
 
 /// A two-dimensional view of an array.
@@ -282,4 +283,15 @@ fn columns(d: &Draft) -> Vec<Stmt> {
             })],
         }
     })]
+}
+
+/// A stencil in three dimensions that updates in place, with one dependence in any direction.
+fn cube(d: &Draft) -> Vec<Stmt> {
+    let (a, random) = (d.array(), d.random);
+    let [i, k, j] = [0, 1, 2].map(Affine::counter);
+    let at =
+        |shift: [i64; 3]| d.at(a, &(&i + shift[0]) * 100 + &(&k + shift[1]) * 14 + &j + shift[2]);
+    let near = at([(); 3].map(|()| random.pick(&[-1, -1, 0, 1, 1])));
+    let update = accumulate(d, &at([0; 3]), d.cast(near, d.promoted(d.lane)));
+    vec![d.span(0, 5, |_| vec![d.span(0, 5, |_| vec![d.span(0, 11, |_| vec![update])])])]
 }

@@ -199,7 +199,7 @@ fn search(d: &Draft) -> Vec<Stmt> {
 
 /// A search with no bound, which the end of the arena stops. It must be the whole kernel.
 pub fn unbounded_search(d: &Draft) -> Vec<Stmt> {
-    vec![d.endless(|i| search_body(d, i, false))]
+    vec![d.endless(|i| search_body(d, &(i * d.random.pick(&[1, 1, 2, 3, -1])), false))]
 }
 
 fn fill_or_copy(d: &Draft) -> Vec<Stmt> {

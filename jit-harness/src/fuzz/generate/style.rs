@@ -120,6 +120,9 @@ pub struct Style {
     /// The distance in bytes between row pointers.
     pub row_pitch: i64,
     pub states_extent: bool,
+    pub faults_are_fatal: bool,
+    /// Whether accesses to one array differ in their trap codes, and in whether they say `notrap`.
+    pub mixes_flags: bool,
 }
 
 impl Style {
@@ -129,6 +132,37 @@ impl Style {
             style.become_wasm(random);
         }
         style
+    }
+
+    /// A front end with no checks and no extent, whose accesses may all fault.
+    pub fn trapping(random: &Random) -> Style {
+        Style {
+            notrap: [false; POINTERS],
+            readonly: false,
+            writable: random.pick(&[MEMORY, MEMORY - PAGE as i64]),
+            faults_are_fatal: random.percent(50),
+            mixes_flags: random.percent(50),
+            ..Style::trusting(random)
+        }
+    }
+
+    /// A front end with no checks and no extent, whose accesses never fault.
+    pub fn trusting(random: &Random) -> Style {
+        Style {
+            checks: None,
+            notrap: [true; POINTERS],
+            writable: MEMORY,
+            states_extent: false,
+            ..Style::front_end(random)
+        }
+    }
+
+    /// Wasm with guard pages and a memory that fills the arena and cannot grow.
+    pub fn fixed_wasm(random: &Random) -> Style {
+        let mut style = Style::trusting(random);
+        style.become_wasm(random);
+        let wasm = Some(Wasm { bound: MEMORY - style.data, fixed: true, may_move: false });
+        Style { wasm, index: types::I32, checks: None, ..style }
     }
 
     fn front_end(random: &Random) -> Style {
@@ -176,6 +210,8 @@ impl Style {
             writable: if trust == 0 && random.percent(12) { MEMORY - PAGE as i64 } else { MEMORY },
             row_pitch: 8 * random.pick(&[0, 1, 4, 20, 33, 40]),
             states_extent: trust < 100 && random.percent(65),
+            faults_are_fatal: random.percent(20),
+            mixes_flags: random.percent(15),
         }
     }
 
@@ -210,6 +246,8 @@ impl Style {
             aligned: false,
             data,
             states_extent: random.percent(93),
+            faults_are_fatal: random.percent(3),
+            mixes_flags: false,
             ..*self
         };
     }

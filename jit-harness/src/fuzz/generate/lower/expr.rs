@@ -7,7 +7,7 @@ use super::super::wild::{extend, holds};
 use super::Lower;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{F32, F64, I8, I32};
-use cranelift_codegen::ir::{InstBuilder, InstructionData, Opcode, Type, Value};
+use cranelift_codegen::ir::{InstBuilder, InstructionData, MemFlagsData, Opcode, Type, Value};
 
 impl Lower<'_> {
     pub fn expr(&mut self, expr: &Expr) -> Value {
@@ -57,6 +57,9 @@ impl Lower<'_> {
         }
         let args: Vec<Value> = expr.args.iter().map(|arg| self.expr(arg)).collect();
         let (inst, dfg) = match args[..] {
+            [a] if opcode == Opcode::Bitcast => {
+                return self.b.ins().bitcast(expr.ty, MemFlagsData::new(), a);
+            }
             [a] => self.b.ins().Unary(opcode, expr.ty, a),
             [a, b] => self.b.ins().Binary(opcode, expr.ty, a, b),
             _ => self.b.ins().Ternary(opcode, expr.ty, args[0], args[1], args[2]),

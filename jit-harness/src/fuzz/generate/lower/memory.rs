@@ -46,7 +46,7 @@ impl Lower<'_> {
                     Some(Local::Stack([slot, twin]))
                 }
                 Home::Table => Some(self.table(number, array.ty)),
-                Home::Pointer(_) => None,
+                Home::Pointer(_) | Home::Static(_) => None,
             };
             self.locals.push(local);
             let Home::Pointer(at) = array.home else { continue };
@@ -173,6 +173,7 @@ impl Lower<'_> {
         let mut flags = MemFlagsData::new();
         let at = match self.kernel.arrays[array].home {
             Home::Pointer(at) => at,
+            Home::Static(_) => 0,
             Home::Stack => return MemFlagsData::trusted(),
             Home::Table => return MemFlagsData::trusted().with_readonly(),
         };
@@ -184,7 +185,9 @@ impl Lower<'_> {
         if style.wasm.is_some() {
             flags.set_endianness(Endianness::Little);
         }
-        if style.notrap[at] {
+        if style.mixes_flags && self.random.percent(50) {
+            flags = flags.with_trap_code(Some(TrapCode::unwrap_user(self.random.pick(&[7, 8]))));
+        } else if style.notrap[at] {
             flags.set_notrap();
         }
         if style.aligned {
@@ -233,11 +236,22 @@ impl Lower<'_> {
             let value = self.expr(arg);
             self.with(Opcode::Band, value, GATHER_MASK)
         });
+        if let (Home::Static(start), Some(wasm)) =
+            (self.kernel.arrays[access.array].home, style.wasm)
+        {
+            let index = self.int(I64, start + access.index.constant * bytes);
+            return Address { pointer: self.heap(wasm, index, 0, bytes), offset: 0, flags };
+        }
         let local = self.locals[access.array];
         if local.is_some() || style.late_extension.is_some() {
             let start = gathered.map(|value| self.resize(value, style.index, false));
             let index = self.sum(start, &access.index.terms, style.index);
             let index = self.offset(index, access.index.constant);
+            if let Some(Local::Table(symbol)) = local
+                && self.known(index) == Some(0)
+            {
+                return self.checked_symbol(symbol, flags);
+            }
             let pointer = match local {
                 Some(local) => self.local_element(local, index, bytes),
                 None => self.indexed_element(access, index, bytes),
@@ -325,6 +339,16 @@ impl Lower<'_> {
         let index = self.resize(index, I64, false);
         let offset = self.scale(index, bytes);
         self.add(base, offset)
+    }
+
+    /// A movable access to a symbol, whose address is null unless a check on the way traps.
+    fn checked_symbol(&mut self, symbol: GlobalValue, flags: MemFlagsData) -> Address {
+        let base = self.b.ins().symbol_value(I64, symbol);
+        let (back, zero) = (self.b.ins().ineg(base), self.int(I64, 0));
+        let passes = self.param(Param::Scalar);
+        let shift = self.b.ins().select(passes, zero, back);
+        let pointer = self.b.ins().uadd_overflow_trap(base, shift, TrapCode::INTEGER_OVERFLOW);
+        Address { pointer, offset: 0, flags: flags.with_can_move() }
     }
 
     fn indexed_element(&mut self, access: &Access, index: Value, bytes: i64) -> Value {

@@ -163,7 +163,7 @@ impl Lower<'_> {
 
     fn state_permissions(&mut self) {
         let permissions = [
-            ("faults-are-fatal", if self.style.wasm.is_some() { 3 } else { 20 }),
+            ("faults-are-fatal", if self.style.faults_are_fatal { 100 } else { 0 }),
             ("drop-spectre-guards", 30),
             ("memory-libcalls", 40),
             ("reassociate-floats", if self.kernel.exact_sums { 100 } else { 0 }),
