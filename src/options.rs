@@ -87,6 +87,8 @@ options! {
         "What that saving adds to the threshold.";
     peel_max_iterations "peel.max-iterations" = 2 / 4, max 64,
         "The most iterations that are peeled from one loop.";
+    search_warm_up "search.warm-up" = 16 / 0, max 1024,
+        "A loop that may end early runs this many iterations before it tries its fast copy.";
     max_loop_size "budget.loop-size" = 1500 / 4000, max 20_000,
         "A loop of more instructions than this is left alone, though not the loops inside it.";
     max_growth "budget.growth" = 100 / 400, max 10_000,

@@ -14,6 +14,7 @@ mod schedule;
 mod screen;
 mod tidy;
 mod vector;
+mod warm_up;
 
 use crate::analysis::flow::LoopId;
 use crate::facts::Facts;
@@ -156,7 +157,7 @@ fn run(unit: &mut Unit, id: LoopId, early: bool) -> Outcome {
     let applied = matches!(planned, Ok(Some(_)));
     match planned {
         Ok(None) => return outcome,
-        Ok(Some(plan)) => {
+        Ok(Some(mut plan)) => {
             let originals = unit
                 .flow
                 .body(id)
@@ -164,6 +165,9 @@ fn run(unit: &mut Unit, id: LoopId, early: bool) -> Outcome {
                 .copied()
                 .filter(|&block| unit.flow.headed_by(block).is_some());
             let originals: Vec<Block> = originals.collect();
+            if plan.warm_up > 0 {
+                plan.entry.entry = warm_up::insert(unit, id, plan.warm_up);
+            }
             let fresh = emit::emit(unit.func, unit.effects, &mut nest, &plan.body, &plan.entry);
             originals.into_iter().chain(fresh).for_each(|header| unit.mark_finished(header));
         }

@@ -13,6 +13,7 @@ use super::schedule::legality::read_later;
 use super::screen::{INNER_IRREGULAR, screen};
 use super::tidy::cells::Cells;
 use super::tidy::forward::Through;
+use super::warm_up::is_search;
 use crate::analysis::flow::LoopId;
 use crate::analysis::poly::Poly;
 use crate::mutants::legal;
@@ -46,6 +47,8 @@ const MIN_TRIPS: i128 = 6;
 pub struct Plan {
     pub body: Vec<Stmt>,
     pub entry: Entry,
+    /// How many iterations a copy of the original runs first.
+    pub warm_up: u32,
     /// About how many instructions it adds.
     pub size: usize,
 }
@@ -62,7 +65,13 @@ impl Nest<'_> {
         id: LoopId,
         early: bool,
     ) -> Result<Option<Plan>, Note> {
-        let lifted = lift(self, shape, id, screen(shape, id, self.options)?)?;
+        let original_size = screen(shape, id, self.options)?;
+        let warm_up = match self.options.search_warm_up {
+            _ if !is_search(shape, id) => 0,
+            _ if self.options.forced() => self.random(4),
+            iterations => iterations,
+        };
+        let lifted = lift(self, shape, id, original_size, warm_up > 0)?;
         let Lifted { mut body, checks_removed, loads_hoisted, interrupts_removed, resumed, poll } =
             lifted;
         let root = root_of(&body).expect("a lifted nest has a loop").with_body(Vec::new());
@@ -142,7 +151,8 @@ impl Nest<'_> {
             }
             guard = Guard::plan(self).ok_or(GUARD_FAILS.note())?;
         }
-        let size = guard.cost() + self.instructions(&body);
+        let size =
+            guard.cost() + self.instructions(&body) + original_size * usize::from(warm_up > 0);
         let entry = Entry {
             entry: shape.flow.entry(id),
             guard,
@@ -151,7 +161,7 @@ impl Nest<'_> {
             resumed,
             has_calls: interrupts_removed > 0,
         };
-        Ok(Some(Plan { body, entry, size }))
+        Ok(Some(Plan { body, entry, warm_up, size }))
     }
 
     /// Whether unrolling, peeling or unswitching might make more of the nest first.

@@ -49,8 +49,11 @@ impl Lifter<'_, '_> {
             return Err(uncounted);
         }
         let polled = is_root && self.poll.is_some();
-        if let Some(index) = self.poll.as_ref().and_then(|poll| poll.deadline).filter(|_| is_root) {
-            starts[index] = self.at_guard(func.dfg.block_params(header)[index]);
+        let deadline = self.poll.as_ref().and_then(|poll| poll.deadline);
+        for (index, &param) in func.dfg.block_params(header).iter().enumerate() {
+            if is_root && (self.under_way || deadline == Some(index)) {
+                starts[index] = self.at_guard(param, starts[index]);
+            }
         }
         let counter = self.nest.nodes.counter();
         let counted = self.counters(id, counter, &starts);
@@ -60,7 +63,7 @@ impl Lifter<'_, '_> {
             params.push(match counted.iter().find(|entry| entry.0 == *param) {
                 Some(entry) => Param::Counted(entry.1),
                 None => {
-                    let start = if polled { self.at_guard(*param) } else { start };
+                    let start = if polled { self.at_guard(*param, start) } else { start };
                     let var = self.var_for(&[start], &mut taken);
                     self.nest.names.entry(var).or_insert(*param);
                     out.push(Stmt::Set(var, start));
@@ -114,7 +117,9 @@ impl Lifter<'_, '_> {
         let finals = self.read(&params, &mut at_end, &mut after);
         if strip.is_some() {
             let more = self.nest.nodes.compare(IntCC::SignedLessThan, &end, &count);
-            let args = finals.iter().copied().chain([self.nest.nodes.affine(I64, end)]);
+            // Counters that start from the guard's parameters have no need to count on.
+            let done = if self.under_way { Poly::default() } else { end };
+            let args = finals.iter().copied().chain([self.nest.nodes.affine(I64, done)]);
             after.push(Stmt::Exit(more, Leave::Again, args.collect()));
         }
         let leaving = match (test, frame.tested) {
@@ -188,9 +193,15 @@ impl Lifter<'_, '_> {
         Ok(())
     }
 
-    /// What the guard is passed for a parameter of the root, which a poll or a strip may change.
-    fn at_guard(&mut self, param: Value) -> NodeId {
-        self.nest.nodes.value(param, self.shape.func.dfg.value_type(param), None)
+    /// What the guard is passed for a parameter of the root, if a poll or some iterations may have
+    /// changed it since it was `start`.
+    fn at_guard(&mut self, param: Value, start: NodeId) -> NodeId {
+        let (ty, nodes) = (self.shape.func.dfg.value_type(param), &mut self.nest.nodes);
+        let now = nodes.value(param, ty, None);
+        if is_word(ty) && now != start {
+            self.nest.sampler.outer_counters.insert(now, (start, nodes.zero(ty), 0));
+        }
+        now
     }
 
     /// The parameters that are polynomials in `counter`.

@@ -85,6 +85,7 @@ struct Lifter<'n, 'a> {
     shape: Shape<'n>,
     aliases: &'n Aliases<'n>,
     root: LoopId,
+    under_way: bool,
     resumed: Option<NodeId>,
     /// The loads that an earlier attempt hoisted and a store may hit.
     pinned_loads: &'n [Inst],
@@ -124,8 +125,15 @@ struct Lifter<'n, 'a> {
     poll: Option<Poll>,
 }
 
-/// Lifts the nest under `root` into `nest`, which must be fresh.
-pub fn lift(nest: &mut Nest, shape: Shape, root: LoopId, size: usize) -> Lift<Lifted> {
+/// Lifts the nest under `root` into `nest`, which must be fresh. If `under_way`, the guard will come
+/// after some of the root's iterations.
+pub fn lift(
+    nest: &mut Nest,
+    shape: Shape,
+    root: LoopId,
+    size: usize,
+    under_way: bool,
+) -> Lift<Lifted> {
     const MAX_ATTEMPTS: usize = 3;
     let aliases = Aliases::new(shape.func, shape.flow, shape.effects);
     let mut pinned_loads = Vec::new();
@@ -133,6 +141,7 @@ pub fn lift(nest: &mut Nest, shape: Shape, root: LoopId, size: usize) -> Lift<Li
         nest.nodes.reserve(size);
         let mut lifter = Lifter::new(nest, shape, &aliases, root, &pinned_loads);
         lifter.env.reserve(2 * size);
+        lifter.under_way = under_way;
         (lifter.budget, lifter.derivations) = (4 * size + 64, 32 * size);
         match lifter.lift_root() {
             Ok((lifted, clobbered)) if clobbered.is_empty() => return Ok(lifted),
@@ -158,6 +167,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
             shape,
             aliases,
             root,
+            under_way: false,
             resumed: None,
             pinned_loads,
             inst: terminator(shape.func, shape.flow.loops[root].header),

@@ -2,7 +2,7 @@
 //!
 //! The vector loop only skips the groups of iterations in which nothing would leave. At the first
 //! group that might, it stops before any store or update, and the scalar loop takes over and leaves
-//! exactly as the original does.
+//! exactly as the original does. If the loop only reads, it takes over at the lane that leaves.
 //!
 //! Its loads run ahead of the exits, so they must not fault. Either they are inside an extent, or
 //! the vector loop stays within the pages that the last scalar iteration touched, and the scalar
@@ -32,7 +32,7 @@ const PAGE: i64 = 4096;
 const MAX_TESTS: usize = 32;
 
 pub struct Search {
-    /// The number of groups that the vector loop skipped.
+    /// The number of iterations that the vector loop skipped.
     pub done: Var,
     /// The loads that run ahead outside any extent.
     paged: Vec<Access>,
@@ -116,7 +116,7 @@ impl Nest<'_> {
     ) -> Poly {
         let lanes = i64::from(vector.lanes);
         let count = self.nodes.quotient(length, lanes);
-        out.push(Stmt::Set(done, self.nodes.affine(I64, count.clone())));
+        out.push(Stmt::Set(done, self.nodes.affine(I64, &count * lanes)));
         out.extend(
             vector
                 .before
@@ -125,7 +125,7 @@ impl Nest<'_> {
                 .chain([Stmt::Loop(Loop { count, ..vector.main.clone() })])
                 .chain(vector.after.iter().cloned()),
         );
-        start.plus_scaled(&self.get(done, out).poly(), lanes)
+        start + &self.get(done, out).poly()
     }
 
     pub(super) fn assemble_search(&mut self, scalar: &Loop, vector: Vector) -> Vec<Stmt> {
@@ -144,12 +144,10 @@ impl Nest<'_> {
         }
         let (next, mut round) = (self.vars.push(I64), Vec::new());
         let start = self.get(next, &mut round).poly();
+        // Its test for being empty confines a round that a mispredicted branch starts.
         let steps =
-            self.nodes.combine(Opcode::Umin, &(&scalar.count - &start), &Poly::constant(lanes));
-        round.push(Stmt::Loop(Loop {
-            nonempty: true,
-            ..scalar.part(&mut self.nodes, &start, steps.clone(), lanes as f32)
-        }));
+            self.nodes.combine(Opcode::Smin, &(&scalar.count - &start), &Poly::constant(lanes));
+        round.push(Stmt::Loop(scalar.part(&mut self.nodes, &start, steps.clone(), lanes as f32)));
         let start = self.nodes.combine(Opcode::Iadd, &start, &steps);
         let mut length = &scalar.count - &start;
         for access in search.paged.iter().filter(|access| {

@@ -1,14 +1,15 @@
 //! Statements and variables in lanes.
 
 use super::{NO_LOWERING, Parts, Vectorizer, vector_of};
-use crate::mutants::waived;
+use crate::analysis::poly::Poly;
+use crate::mutants::{legal, waived};
 use crate::nest::form::nodes::{NodeId, Op};
-use crate::nest::form::tree::{Stmt, Var};
+use crate::nest::form::tree::{Stmt, Var, accesses, assigned};
 use crate::nest::schedule::legality::reduction;
 use crate::nest::tidy::reductions::joining;
 use crate::report::Note;
 use cranelift_codegen::ir::Opcode;
-use cranelift_codegen::ir::types::I8;
+use cranelift_codegen::ir::types::{I8, I32, I64};
 
 impl Vectorizer<'_, '_> {
     /// Gives a variable of the loop its vector variables, with the statements that fill them before
@@ -95,9 +96,26 @@ impl Vectorizer<'_, '_> {
 
     /// Whether the condition holds in any lane.
     pub(super) fn in_any_lane(&mut self, cond: NodeId) -> Option<NodeId> {
-        let mask = self.derive_mask(cond, self.floor())?;
+        self.derive_mask(cond, self.floor()).and_then(|mask| self.any_lane(mask))
+    }
+
+    fn any_lane(&mut self, mask: Parts) -> Option<NodeId> {
         let any = self.joined(Opcode::Bor, mask)?;
         self.op(Op::Plain(Opcode::VanyTrue), I8, &[any])
+    }
+
+    /// How many lanes come before the first that is set. There are at most 32.
+    fn lanes_before(&mut self, mask: &Parts) -> Poly {
+        let (each, nodes) = (self.ty(mask[0]).lane_count(), &mut self.nest.nodes);
+        let mut all = nodes.zero(I32);
+        for (&part, index) in mask.iter().zip(0..) {
+            let bits = nodes.raw(Op::Plain(Opcode::VhighBits), I32, &[part]);
+            let place = nodes.int(I32, (index * each).into());
+            let placed = nodes.binary(Opcode::Ishl, bits, place);
+            all = nodes.binary(Opcode::Bor, all, placed);
+        }
+        let first = nodes.unary(Opcode::Ctz, I32, all);
+        nodes.unary(Opcode::Uextend, I64, first).poly()
     }
 
     fn joined(&mut self, opcode: Opcode, mut parts: Parts) -> Option<NodeId> {
@@ -180,11 +198,16 @@ impl Vectorizer<'_, '_> {
             Stmt::If(cond, ref then, ref otherwise) if otherwise.is_empty() => match then[..] {
                 [Stmt::Store(value, ref access)] => self.masked_store(cond, value, access, out)?,
                 [Stmt::Set(done, _), Stmt::Break] => {
-                    out.push(Stmt::If(
-                        self.in_any_lane(cond)?,
-                        vec![Stmt::Set(done, self.counter), Stmt::Break],
-                        Vec::new(),
-                    ));
+                    let reads_only =
+                        assigned(body).len() == 1 && accesses(body).iter().all(|access| !access.1);
+                    let mask = self.derive_mask(cond, self.floor())?;
+                    let mut skipped = &self.counter.poly() * self.lanes.into();
+                    if legal("search-skips-lanes", reads_only) {
+                        skipped = &skipped + &self.lanes_before(&mask);
+                    }
+                    let stop =
+                        vec![Stmt::Set(done, self.nest.nodes.affine(I64, skipped)), Stmt::Break];
+                    out.push(Stmt::If(self.any_lane(mask)?, stop, Vec::new()));
                 }
                 _ => return None,
             },

@@ -91,5 +91,6 @@ fn passes(list: &Option<String>) -> Result<Vec<Pass>, String> {
         let known: Vec<&str> = Pass::ALL.iter().map(|pass| pass.name()).collect();
         format!("unknown pass `{name}`; the passes are {}", known.join(", "))
     };
-    items(list).map(|name| Pass::from_name(name).ok_or_else(|| unknown(name))).collect()
+    let names = items(list).filter(|&name| name != "none");
+    names.map(|name| Pass::from_name(name).ok_or_else(|| unknown(name))).collect()
 }

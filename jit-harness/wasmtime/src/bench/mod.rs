@@ -1,7 +1,7 @@
 //! `bench`: times programs under two compilers in turn, and compares what they do.
 //!
-//! The two alternate, and swap places each round, so that both meet the same machine. A time is
-//! the minimum over the rounds, because interference only ever adds to it.
+//! The two alternate, and swap places each round, so that both meet the same machine. A speed-up
+//! is the median of the rounds' ratios: on a shared core, each side's minimum is a matter of luck.
 
 mod table;
 
@@ -133,18 +133,18 @@ fn measure(
     rounds: NonZeroU32,
 ) -> Result<Row> {
     let compiled = [compilers[0].program(input)?, compilers[1].program(input)?];
-    let mut sides = [0, 1].map(|at| Side { run_ms: f64::INFINITY, cost: compiled[at].1.clone() });
-    let compile_rounds = COMPILE_BUDGET_MS / sides[0].cost.compile_ms;
+    let mut costs = [0, 1].map(|at| compiled[at].1.clone());
+    let mut times = [Vec::new(), Vec::new()];
+    let compile_rounds = COMPILE_BUDGET_MS / costs[0].compile_ms;
     let (mut expected, mut difference) = (None, None);
     for round in 0..rounds.get() {
         for at in if round % 2 == 0 { [0, 1] } else { [1, 0] } {
-            let side = &mut sides[at];
             if round > 0 && f64::from(round) < compile_rounds {
-                side.cost.keep_faster(compilers[at].compile(input)?.1);
+                costs[at].keep_faster(compilers[at].compile(input)?.1);
             }
             let outcome = compiled[at].0.run(invocation)?;
             let time = outcome.bench_time.unwrap_or(outcome.wall_time);
-            side.run_ms = side.run_ms.min(time.as_secs_f64() * 1e3);
+            times[at].push(time.as_secs_f64() * 1e3);
 
             let Some(expected) = &expected else {
                 ensure!(outcome.ending == Ending::Exit(0), "ended with {}", outcome.ending);
@@ -157,13 +157,19 @@ fn measure(
             }
         }
     }
-    let [baseline, subject] = sides;
+    let [baseline, subject] =
+        [0, 1].map(|at| Side { run_ms: median(times[at].clone()), cost: costs[at].clone() });
     let ratios = Ratios {
-        speedup: baseline.run_ms / subject.run_ms,
+        speedup: median(times[0].iter().zip(&times[1]).map(|(old, new)| old / new).collect()),
         compile_ratio: subject.cost.compile_ms / baseline.cost.compile_ms,
         code_ratio: subject.cost.code_bytes as f64 / baseline.cost.code_bytes as f64,
     };
     Ok(Row { name: name(input.path), ratios, difference, baseline, subject })
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    (values[(values.len() - 1) / 2] * values[values.len() / 2]).sqrt()
 }
 
 fn geomean(rows: &[Row]) -> Ratios {

@@ -15,7 +15,7 @@ pub fn render(results: &Results, markdown: bool) -> String {
     rows.push(["Geometric mean".to_owned(), blank(), blank(), speedup, compile, code, blank()]);
 
     let Results { subject, baseline, rounds, .. } = results;
-    let mut lines = vec![format!("{subject} against {baseline}, best of {rounds}"), blank()];
+    let mut lines = vec![format!("{subject} against {baseline}, median of {rounds}"), blank()];
     lines.extend(if markdown { markdown_lines(&rows) } else { aligned_lines(&rows) });
     for row in &results.modules {
         lines.extend(row.difference.iter().map(|how| format!("\n{}: DIFFERS: {how}", row.name)));

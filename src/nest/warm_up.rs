@@ -1,0 +1,50 @@
+//! Runs a search's first iterations before its guard, since most searches end within a few.
+//!
+//! ```text
+//! guard; fast search   =>   the original for up to 16 iterations; guard; fast search from there
+//! ```
+//!
+//! The first iterations run in a copy of the original with a countdown, which changes nothing that
+//! they do. The loop is then lifted as if nothing were known of its parameters' start values.
+
+use super::lift::shape::Shape;
+use crate::analysis::flow::LoopId;
+use crate::ir::edges::{Edge, as_args, funnel};
+use crate::ir::terminator;
+use crate::transform::unit::Unit;
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::InstBuilder;
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I32;
+
+/// Whether the loop is innermost, and may end other than by its count or by a failed check.
+pub fn is_search(shape: Shape, id: LoopId) -> bool {
+    let test = shape.counted_exit(id);
+    let mut exits = shape.flow.exits(shape.func, id);
+    shape.flow.loops[id].height == 1
+        && exits.any(|(edge, target)| Some(edge) != test && !shape.is_failure(target))
+}
+
+/// Puts a copy that runs at most `iterations` times before the loop. Returns the loop's new entry.
+pub fn insert(unit: &mut Unit, id: LoopId, iterations: u32) -> Edge {
+    let (header, entry) = (unit.flow.loops[id].header, unit.flow.entry(id));
+    let copies = unit.clone_loop(id);
+    let (copy, back_edge) = (copies.block(header), copies.edge(unit.flow.back_edge(id)));
+    unit.mark_finished(copy);
+    let func = &mut *unit.func;
+    let (resume, latch) = (funnel(func, &[entry]), funnel(func, &[back_edge]));
+    let (next, branch) = (Edge::only(latch).args(func), terminator(func, latch));
+    let (left, jump) = (func.dfg.append_block_param(copy, I32), terminator(func, entry.from));
+
+    let mut at = FuncCursor::new(func).at_inst(jump);
+    let first = at.ins().iconst(I32, i64::from(iterations));
+    at.goto_inst(branch);
+    let left = at.ins().iadd_imm_s(left, -1);
+    let spent = at.ins().icmp_imm_s(IntCC::SignedLessThanOrEqual, left, 0);
+    let again = [&next[..], &as_args(&[left])[..]].concat();
+    // Cranelift lays out the second arm next.
+    func.replace(branch).brif(spent, resume, &next, copy, &again);
+    entry.retarget(func, copy);
+    entry.push(func, first);
+    Edge::only(resume)
+}
