@@ -58,3 +58,51 @@ fn parameters_count_against_the_size_budget() {
     assert_eq!(codes("", &rotating(1000)), ["loop-too-large"]);
     assert!(!codes("", &rotating(100)).contains(&"loop-too-large"));
 }
+
+#[test]
+fn a_loop_behind_many_branches_of_a_large_function_is_left_alone() {
+    // Each of the tests before the loop may go to `otherwise`.
+    let function = |tests: usize, padding: usize, otherwise: &str| {
+        let chain: String = (1..=tests)
+            .map(|at| {
+                format!(
+                    "block{at}:\nv{0} = load.i8 v0\nbrif v{0}, block{1}, block99\n",
+                    10 + at,
+                    at + 1
+                )
+            })
+            .collect();
+        format!(
+            "function %f(i64, i64) {{
+            block0(v0: i64, v1: i64):
+                v2 = iconst.i64 8
+                {}
+                jump block1
+            {chain}
+            block{}:
+                jump block50(v0)
+            block50(v3: i64):
+                store notrap v1, v3
+                v4 = iadd v3, v2
+                v5 = icmp ult v4, v1
+                brif v5, block50(v4), block98
+            block98:
+                return
+            block99:
+                {otherwise}
+            }}",
+            "store v1, v0\n".repeat(padding),
+            tests + 1,
+        )
+    };
+    assert_eq!(codes("", &function(4, 500, "return")), ["seldom-reached"]);
+    for (options, text) in [
+        ("", function(3, 500, "return")),
+        ("", function(4, 50, "return")),
+        ("", function(4, 500, "trap user1")),
+        ("budget.rarity=16", function(4, 500, "return")),
+        ("level=numeric", function(4, 500, "return")),
+    ] {
+        assert!(codes(options, &text).contains(&"addresses-shared"), "{options}");
+    }
+}

@@ -37,6 +37,8 @@ reasons! {
 const MIN_GAIN: f32 = 1.3;
 /// Unrolling and sharing addresses gain nothing on a short run, so they must promise more.
 const MIN_SCALAR_GAIN: f32 = 1.6;
+/// Most searches end before their fast copy, which then only takes registers from the code around.
+const MIN_SEARCH_GAIN: f32 = 3.0;
 const MIN_NUMERIC_GAIN: f32 = 1.05;
 /// What the calls of fuel checks and polls cost a loop in spills, measured on PolyBench.
 const INTERRUPT_FACTOR: f32 = 1.4;
@@ -110,6 +112,7 @@ impl Nest<'_> {
         }
         let wanted = match self.options.level {
             Level::Numeric => MIN_NUMERIC_GAIN,
+            _ if warm_up > 0 => MIN_SEARCH_GAIN,
             _ if scalar && checks_removed + interrupts_removed == 0 && promoted == 0 => {
                 MIN_SCALAR_GAIN
             }
