@@ -1,11 +1,16 @@
 //! Refusals that a case file cannot show, because the host cannot compile the input or it is long.
 
-use cranelift_codegen::settings;
+use cranelift_codegen::settings::{self, Configurable};
 use looplift::Optimizer;
 
 fn codes(options: &str, text: &str) -> Vec<&'static str> {
-    let flags = settings::Flags::new(settings::builder());
-    let isa = cranelift_native::builder().unwrap().finish(flags).unwrap();
+    codes_at("speed", options, text)
+}
+
+fn codes_at(opt_level: &str, options: &str, text: &str) -> Vec<&'static str> {
+    let mut flags = settings::builder();
+    flags.set("opt_level", opt_level).unwrap();
+    let isa = cranelift_native::builder().unwrap().finish(settings::Flags::new(flags)).unwrap();
     let mut func = cranelift_reader::parse_functions(text).unwrap().remove(0);
     let report = Optimizer::with_options(&*isa, options.parse().unwrap()).run(&mut func);
     report.remarks().iter().map(|remark| remark.code()).collect()
@@ -105,4 +110,11 @@ fn a_loop_behind_many_branches_of_a_large_function_is_left_alone() {
     ] {
         assert!(codes(options, &text).contains(&"addresses-shared"), "{options}");
     }
+}
+
+#[test]
+fn an_embedder_is_told_that_cranelifts_optimizer_is_off() {
+    let spin = "function %f() {\nblock0:\njump block1\nblock1:\njump block1\n}";
+    assert_eq!(codes_at("none", "", spin)[0], "opt-level-none");
+    assert!(!codes("", spin).contains(&"opt-level-none"));
 }

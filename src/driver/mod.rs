@@ -6,17 +6,23 @@ mod regions;
 use crate::analysis::flow::{Flow, LoopId};
 use crate::analysis::scev;
 use crate::ir::effects::Effects;
-use crate::report::{Note, Remark, Report};
+use crate::report::{Note, Remark, Report, reasons};
 use crate::target::Target;
 use crate::transform::unit::{Scratch, Setting, Unit};
 use crate::{Facts, Options};
 use cranelift_codegen::ir::{Block, Function, SourceLoc};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::print_errors::pretty_verifier_error;
+use cranelift_codegen::settings::OptLevel;
 use cranelift_codegen::verify_function;
 use pipeline::{PIPELINE, Step};
 use smallvec::SmallVec;
 use std::fmt;
+
+reasons! {
+    UNOPTIMIZED "opt-level-none" "Cranelift's own optimizer is off, and rewritten loops rely on it",
+        hint "set the `opt_level` flag to `speed`";
+}
 
 /// Instructions that any function may gain, so that a small kernel can be versioned and unrolled.
 const GROWTH_ALLOWANCE: usize = 4000;
@@ -108,7 +114,9 @@ impl Optimizer {
         report.loops = flow.loops.values().map(|l| (l.header, l.parent.map(header))).collect();
         let effects = Effects::new(func, facts);
         let choice = regions::choose(func, flow, &effects, &self.options);
-        for &(id, note) in &choice.refused {
+        let unoptimized = self.target.flags.opt_level() == OptLevel::None;
+        let warning = choice.roots.first().filter(|_| unoptimized).map(|&id| (id, UNOPTIMIZED.note()));
+        for &(id, note) in warning.iter().chain(&choice.refused) {
             let (header, srcloc) = (header(id), locate(func, header(id), &note));
             report.remarks.push(Remark { pass: None, applied: false, header, srcloc, note });
         }
