@@ -103,6 +103,7 @@ fn the_largest_functions_need_little_stack() {
 }
 
 #[test]
+#[ignore = "needs the aarch64 cross compiler and QEMU"]
 fn programs_keep_their_behaviour_on_aarch64() {
     let statistics =
         run_clean(&Campaign { target: for_target("aarch64").target, ..Campaign::new(6, 150) });
@@ -149,6 +150,7 @@ block2(v15: i32):
 ";
 
 #[test]
+#[ignore = "needs the aarch64 cross compiler and QEMU"]
 fn emulation_tells_right_from_wrong() {
     let wrong_memory =
         MISCOMPILED.replace("store v9", "store v7").replace("return v15", "return v1");

@@ -115,7 +115,8 @@ impl Optimizer {
         let effects = Effects::new(func, facts);
         let choice = regions::choose(func, flow, &effects, &self.options);
         let unoptimized = self.target.flags.opt_level() == OptLevel::None;
-        let warning = choice.roots.first().filter(|_| unoptimized).map(|&id| (id, UNOPTIMIZED.note()));
+        let warning =
+            choice.roots.first().filter(|_| unoptimized).map(|&id| (id, UNOPTIMIZED.note()));
         for &(id, note) in warning.iter().chain(&choice.refused) {
             let (header, srcloc) = (header(id), locate(func, header(id), &note));
             report.remarks.push(Remark { pass: None, applied: false, header, srcloc, note });

@@ -238,7 +238,9 @@ impl Lifter<'_, '_> {
         }
         let nodes = &mut self.nest.nodes;
         let done = nodes.resumed(nodes.interval(&root.count).1.clamp(1, MAX_COUNT.into()) as i64);
-        self.nest.sampler.outer_counters.insert(done, (nodes.zero(I64), nodes.int(I64, 1), 4));
+        // Most runs have one strip, so the samples must include zero.
+        let samples = (nodes.int(I64, -1), nodes.int(I64, 1), 4);
+        self.nest.sampler.outer_counters.insert(done, samples);
         // A handler may have lowered the loop's bound since the last strip.
         let left = &root.count - &done.poly();
         let mut guarded = |need| self.nest.claim(&need, &Space::default(), Trust::Possible);

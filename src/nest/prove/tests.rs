@@ -45,7 +45,8 @@ fn each_nest(count: u64, mut test: impl FnMut(&mut Nest, &mut Random)) {
 fn emitted_guard(nest: &mut Nest) -> Option<Function> {
     let mut func = cranelift_reader::parse_functions(SKELETON).unwrap().remove(0);
     let (entry, guard) = (Edge::only(Block::from_u32(0)), Guard::plan(nest)?);
-    let entry = Entry { entry, guard, threshold: None, poll: None, resumed: None, has_calls: false };
+    let entry =
+        Entry { entry, guard, threshold: None, poll: None, resumed: None, has_calls: false };
     let body = [Stmt::Exit(nest.nodes.int(I8, 1), Leave::To(Block::from_u32(2)), [][..].into())];
     let effects = Effects::new(&func, nest.facts);
     emit(&mut func, &effects, nest, &body, &entry);
