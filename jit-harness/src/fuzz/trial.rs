@@ -108,8 +108,13 @@ impl Trials {
                 trial.failure = verdict.failure;
             }
         }
+        // These back ends cannot compile every original: riscv64 has no vectors at its baseline.
+        let incomplete = self.foreign.as_ref().is_some_and(|triple| !cross::is_emulated(triple));
         for trial in &mut trials {
-            let is_cranelifts = |failure: &mut Failure| failure.kind == FailureKind::Cranelift;
+            let is_cranelifts = |failure: &mut Failure| {
+                failure.kind == FailureKind::Cranelift
+                    || incomplete && failure.kind == FailureKind::Input
+            };
             statistics.cranelift += u64::from(trial.failure.take_if(is_cranelifts).is_some());
         }
         Ok(trials)
