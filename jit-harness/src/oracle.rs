@@ -5,7 +5,7 @@
 //! deleting or moving code. Any number of threads may check at once; each keeps one sandbox.
 
 use crate::case::{Case, Check, Expected};
-use crate::jit::{Outcome, Program, Sandbox, Trace};
+use crate::jit::{Outcome, Program, Sandbox, Trace, loses_a_store};
 use crate::optimize::{Optimized, optimize};
 use crate::remarks;
 use crate::target::Target;
@@ -124,7 +124,17 @@ fn decide(
     candidates.extend(none.as_ref().map(|none| ("at opt_level=none", none)));
 
     for check in &case.checks {
-        match compare(case, check, &reference, &candidates, timeout) {
+        let compared = compare(case, check, &reference, &candidates, timeout).or_else(|failure| {
+            // The store that stops the original may be the one that Cranelift deleted.
+            let excused = is_denied(case, check, &reference, timeout)
+                && loses_a_store(&verdict.functions, &*target.speed);
+            if excused && none.is_some() {
+                compare(case, check, &reference, &candidates[1..], timeout)
+            } else {
+                Err(failure)
+            }
+        });
+        match compared {
             Ok(outcome) => verdict.outcomes.push(outcome),
             Err(failure) if failure.kind == FailureKind::Mismatch => {
                 let stock =
@@ -138,6 +148,13 @@ fn decide(
         }
     }
     Ok(())
+}
+
+/// Whether a read-only page stops this check in `program`.
+fn is_denied(case: &Case, check: &Check, program: &Program, timeout: Duration) -> bool {
+    !case.read_only.is_empty()
+        && Sandbox::with(|sandbox| sandbox.run(case, program, &check.call, timeout))
+            .is_ok_and(|trace| trace.is_ok_and(|trace| trace.denied))
 }
 
 /// Runs one check in the reference and in each named candidate. Returns what the reference did.

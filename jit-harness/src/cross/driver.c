@@ -32,7 +32,7 @@ extern uint64_t looplift_entries[];
 
 static Table traps, handlers, read_only;
 static uint8_t *arena, *pattern, *remembered;
-static uint64_t memory, calls, detail, faulted;
+static uint64_t memory, calls, detail, faulted, denied;
 static const char *ending;
 static sigjmp_buf escape;
 static _Alignas(16) uint64_t slots[MAX_SLOTS][2];
@@ -72,6 +72,7 @@ static _Noreturn void stop(const char *how, uint64_t with) {
 static void on_signal(int signal, siginfo_t *info, void *context) {
     const mcontext_t *machine = &((ucontext_t *)context)->uc_mcontext;
     faulted = signal == SIGSEGV || signal == SIGBUS;
+    denied = faulted && (uint64_t)info->si_addr - (uint64_t)arena < memory;
     int near_stack_top = labs((long)((uint64_t)info->si_addr - machine->sp)) <= 4096;
     uint64_t code = faulted && near_stack_top ? STACK_OVERFLOW : get(&traps, machine->pc);
     stop(signal == SIGVTALRM ? "timeout" : code ? "trapped" : "crashed", code);
@@ -177,7 +178,7 @@ int main(int argc, char **argv) {
             check = number();
             version = number();
             memcpy(arena, pattern, memory);
-            calls = faulted = 0;
+            calls = faulted = denied = 0;
             ending = NULL;
         } else if (strcmp(verb, "setup") == 0) {
             invoke(atol(argv[1]));
@@ -187,8 +188,8 @@ int main(int argc, char **argv) {
             Pair results = invoke(atol(argv[1]));
             protect(PROT_READ | PROT_WRITE);
             if (version == 0) memcpy(remembered, arena, memory);
-            printf("%s %lu %lu %lu %lu %lu %lu %lu", ending ? ending : "returned", index, check,
-                   version, (uint64_t)arena, first_change(), calls, faulted);
+            printf("%s %lu %lu %lu %lu %lu %lu %lu %lu", ending ? ending : "returned", index, check,
+                   version, (uint64_t)arena, first_change(), calls, faulted, denied);
             if (ending) printf(" %lu", detail);
             for (uint64_t at = results.key; !ending && at < results.value; at++)
                 printf(" %lu %lu", slots[at][0], slots[at][1]);

@@ -27,6 +27,8 @@ struct Run {
     /// A hash of the calls to the harness's imports.
     calls: u64,
     faulted: bool,
+    /// Whether a read-only page stopped it.
+    denied: bool,
     outcome: Outcome,
 }
 
@@ -35,7 +37,7 @@ impl Run {
         let mut words = line.split(' ');
         let ending = words.next()?;
         let numbers: Vec<u64> = words.map(str::parse).collect::<Result<_, _>>().ok()?;
-        let (&[case, check, version, arena, change, calls, faulted], rest) =
+        let (&[case, check, version, arena, change, calls, faulted, denied], rest) =
             numbers.split_first_chunk()?;
         let outcome = match ending {
             "returned" => {
@@ -50,7 +52,8 @@ impl Run {
         let [case, check, version, arena] =
             [case, check, version, arena].map(|number| number as usize);
         let change = (change != u64::MAX).then_some(change);
-        Some(Run { case, check, version, arena, change, calls, faulted: faulted != 0, outcome })
+        let (faulted, denied) = (faulted != 0, denied != 0);
+        Some(Run { case, check, version, arena, change, calls, faulted, denied, outcome })
     }
 
     /// How this run differs from the original's.
@@ -83,9 +86,11 @@ fn output_of(command: &mut Command, package: &str) -> Result<String> {
 }
 
 /// Runs the batch, and adds outcomes and the first failure to each case's verdict.
+/// `loses_a_store` says, for each case, whether Cranelift deleted one at `opt_level=speed`.
 pub fn run(
     batch: Batch,
     cases: &[Case],
+    loses_a_store: &[bool],
     timeout: Duration,
     verdicts: &mut [Verdict],
 ) -> Result<()> {
@@ -106,12 +111,15 @@ pub fn run(
         .arg((timeout * SLOWDOWN).as_millis().to_string())
         .stdin(File::open(&script)?);
 
-    let mut original = None;
+    let mut original: Option<Run> = None;
     for line in output_of(&mut emulator, "qemu-user")?.lines() {
         let run = Run::parse(line).with_context(|| format!("the driver printed `{line}`"))?;
         let (case, verdict) = (&cases[run.case], &mut verdicts[run.case]);
         let check = &case.checks[run.check];
         let (kind, problem) = match original.as_ref().filter(|_| run.version > 0) {
+            Some(original) if original.denied && run.version == 1 && loses_a_store[run.case] => {
+                continue;
+            }
             Some(original) => (FailureKind::Mismatch, run.difference(original, case)),
             None => {
                 let expected = unmet(&check.expected, &run.outcome, run.arena);

@@ -8,7 +8,7 @@ mod batch;
 mod emulator;
 
 use crate::filetest::Status;
-use crate::jit::compile;
+use crate::jit::{compile, loses_a_store};
 use crate::optimize::{Optimized, optimize};
 use crate::oracle::{Failure, FailureKind, Verdict};
 use crate::{Case, Settings, Target};
@@ -79,7 +79,7 @@ pub fn check(cases: &[Case], settings: &Settings, timeout: Duration) -> Result<V
     let mut settings = settings.clone();
     settings.set.extend(emulated.then(|| ("is_pic".to_owned(), "true".to_owned())));
     let mut batch = emulated.then(Batch::new).transpose()?;
-    let mut verdicts = Vec::new();
+    let (mut verdicts, mut losses) = (Vec::new(), Vec::new());
     for (index, case) in cases.iter().enumerate() {
         let (target, mut verdict) = (settings.target(case)?, Verdict::default());
         match (prepare(case, &settings, &target, &mut verdict), &mut batch) {
@@ -91,10 +91,12 @@ pub fn check(cases: &[Case], settings: &Settings, timeout: Duration) -> Result<V
             }
             (result, _) => verdict.failure = result.err(),
         }
+        let can_matter = emulated && verdict.failure.is_none() && !case.read_only.is_empty();
+        losses.push(can_matter && loses_a_store(&verdict.functions, &*target.speed));
         verdicts.push(verdict);
     }
     if let Some(batch) = batch {
-        emulator::run(batch, cases, timeout, &mut verdicts)?;
+        emulator::run(batch, cases, &losses, timeout, &mut verdicts)?;
     }
     Ok(verdicts)
 }

@@ -14,5 +14,5 @@ compile_error!("the harness catches traps on x86-64 and aarch64 Linux only");
 
 pub use arena::Arena;
 pub use imports::{CallLog, take_guard_counts};
-pub use program::{Program, compile, disassemble};
+pub use program::{Program, compile, disassemble, loses_a_store};
 pub use sandbox::{Outcome, Sandbox, Trace, trampoline};

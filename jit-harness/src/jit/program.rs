@@ -29,6 +29,20 @@ pub fn compile(func: Function, isa: &dyn TargetIsa, disasm: bool) -> Result<Comp
     context.take_compiled_code().context("no code")
 }
 
+/// Whether Cranelift's own optimizer deletes a store from one of these functions. It deletes one
+/// that writes back what was just loaded, although a read-only page would have made it trap.
+pub fn loses_a_store(functions: &[Function], isa: &dyn TargetIsa) -> bool {
+    let stores = |func: &Function| {
+        let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
+        insts.filter(|&inst| func.dfg.insts[inst].opcode().can_store()).count()
+    };
+    functions.iter().any(|func| {
+        let mut context = Context::for_function(func.clone());
+        context.optimize(isa, &mut Default::default()).is_ok()
+            && stores(&context.func) < stores(func)
+    })
+}
+
 /// Cranelift's listing of the machine code of each function.
 pub fn disassemble(functions: &[Function], isa: &dyn TargetIsa) -> Result<String> {
     let mut text = String::new();

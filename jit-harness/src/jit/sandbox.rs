@@ -57,6 +57,8 @@ pub struct Trace {
     pub calls: CallLog,
     /// Whether it ended in a memory fault.
     pub faulted: bool,
+    /// Whether that fault was a store to a read-only page of the arena.
+    pub denied: bool,
     /// The time that it ran, without the setup.
     pub elapsed: Duration,
 }
@@ -135,7 +137,7 @@ impl Sandbox {
         // code is what the user asked for.
         let (stop, elapsed) =
             unsafe { self.catcher.call(code, &mut slots, program, &mut self.log, timeout) };
-        let mut faulted = false;
+        let (mut faulted, mut denied) = (false, false);
         let outcome = match stop {
             None => Outcome::Returned(slots.split_off(signature.params.len())),
             Some(Stop::Timeout) => Outcome::TimedOut,
@@ -143,6 +145,7 @@ impl Sandbox {
             Some(Stop::Exited) => Outcome::Crashed("a call of exit or abort"),
             Some(Stop::Signal { number, pc, address }) => {
                 faulted = matches!(number, libc::SIGSEGV | libc::SIGBUS);
+                denied = faulted && address.wrapping_sub(self.arena.base()) < case.memory;
                 let overflow = faulted && self.catcher.is_overflow(address);
                 let code = if overflow { Some(TrapCode::STACK_OVERFLOW) } else { program.trap(pc) };
                 code.map(Outcome::Trapped).unwrap_or(Outcome::Crashed(match number {
@@ -154,7 +157,7 @@ impl Sandbox {
                 }))
             }
         };
-        Ok(Trace { outcome, calls: self.log.clone(), faulted, elapsed })
+        Ok(Trace { outcome, calls: self.log.clone(), faulted, denied, elapsed })
     }
 
     /// The address of the [`trampoline`] for `signature`.
