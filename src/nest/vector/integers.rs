@@ -88,6 +88,7 @@ impl Vectorizer<'_, '_> {
         if let Some(known) = self.lows.get(&(node, bits)) {
             return known.clone();
         }
+        self.lows.insert((node, bits), None);
         let parts = self.derive_low(node, bits);
         self.lows.insert((node, bits), parts.clone());
         parts
@@ -439,6 +440,7 @@ impl Vectorizer<'_, '_> {
         if let Some(known) = self.masks.get(&(node, bits)) {
             return known.clone();
         }
+        self.masks.insert((node, bits), None);
         let parts = self
             .derive_mask(node, bits)
             .and_then(|parts| self.extend(parts, bits, true))

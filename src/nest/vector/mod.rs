@@ -70,6 +70,8 @@ struct Vectorizer<'v, 'a> {
     loads: FxHashSet<NodeId>,
     /// The reductions that the loop carries, whose lanes may be mixed at will.
     sums: SmallVec<[Var; 4]>,
+    /// Values and masks are derived from each other. An entry is `None` while it is being derived,
+    /// so one that needs itself has no vector form.
     lows: FxHashMap<(NodeId, u32), Option<Parts>>,
     masks: FxHashMap<(NodeId, u32), Option<Parts>>,
     natives: FxHashMap<NodeId, u32>,
