@@ -55,7 +55,7 @@ mod target;
 mod transform;
 
 pub use driver::Optimizer;
-pub use facts::{Callee, Extent, Facts, Place, Source};
+pub use facts::{Callee, Extent, Facts, LoopHint, Place, Source};
 pub use options::{Level, Options, SettingError};
 pub use pass::Pass;
 pub use report::{Remark, Report};

@@ -101,8 +101,8 @@ impl Optimizer {
         mut visit: impl FnMut(Unit, &mut Report) -> bool,
     ) -> Report {
         let mut report = Report::default();
-        let Some(entry) = func.layout.entry_block().filter(|_| regions::may_have_loops(func))
-        else {
+        let worth_a_look = !facts.cold && regions::may_have_loops(func);
+        let Some(entry) = func.layout.entry_block().filter(|_| worth_a_look) else {
             return report;
         };
         let flow = &mut self.flow;

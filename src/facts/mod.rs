@@ -2,7 +2,7 @@
 
 mod text;
 
-use cranelift_codegen::ir::{AliasRegion, FuncRef, GlobalValue, Value};
+use cranelift_codegen::ir::{AliasRegion, Block, FuncRef, GlobalValue, Value};
 
 /// What a callee does to memory. Unless [`Facts::may_not_return`] is also stated, it returns and
 /// does not trap or throw.
@@ -87,6 +87,32 @@ impl Extent {
     }
 }
 
+/// What a profile says of one loop. A wrong hint can cost speed, but never correctness.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LoopHint {
+    millionths: u32,
+    trips: u64,
+}
+
+impl LoopHint {
+    /// A loop that takes `share` of the program's run time, from 0 to 1 and with its inner loops
+    /// included, and typically runs `trips` iterations each time it is entered. A `trips` of 0
+    /// means that the count is unknown.
+    pub fn new(share: f64, trips: u64) -> Self {
+        LoopHint { millionths: (share.clamp(0.0, 1.0) * 1e6).round() as u32, trips }
+    }
+
+    /// The loop's share of the run time, to the nearest millionth.
+    pub fn share(self) -> f64 {
+        f64::from(self.millionths) / 1e6
+    }
+
+    /// The typical number of iterations, if it is known.
+    pub fn trips(self) -> Option<u64> {
+        Some(self.trips).filter(|&trips| trips != 0)
+    }
+}
+
 /// Facts and permissions for one function. A false fact can cause a miscompile.
 ///
 /// `Display` writes one fact a line, in the form that [`Facts::parse_line`] reads.
@@ -115,6 +141,10 @@ pub struct Facts {
     pub(crate) reassociate_floats: bool,
     pub(crate) drop_spectre_guards: bool,
     pub(crate) memory_libcalls: bool,
+    pub(crate) module_share: Option<(u64, u64)>,
+    pub(crate) may_recurse: Option<bool>,
+    pub(crate) cold: bool,
+    pub(crate) loop_hints: std::collections::BTreeMap<Block, LoopHint>,
 }
 
 impl Facts {
@@ -197,6 +227,34 @@ impl Facts {
     /// States that the `Memset` and `Memmove` libcalls can be called.
     pub fn memory_libcalls(&mut self) -> &mut Self {
         self.memory_libcalls = true;
+        self
+    }
+
+    /// States that this function is `part` of a module of size `whole`, in any one unit, such as
+    /// bytes of source. The function then gets that share of the module's allowance of compile
+    /// time and code, whatever the order in which functions are compiled.
+    pub fn module_share(&mut self, part: u64, whole: u64) -> &mut Self {
+        self.module_share = Some((part, whole));
+        self
+    }
+
+    /// States whether the function can be on the stack twice, which limits how much its frame may
+    /// grow. Without this fact, it can if it makes a call.
+    pub fn may_recurse(&mut self, may: bool) -> &mut Self {
+        self.may_recurse = Some(may);
+        self
+    }
+
+    /// Hints that the function takes no time worth saving, so that it is not even looked at.
+    pub fn cold(&mut self) -> &mut Self {
+        self.cold = true;
+        self
+    }
+
+    /// Gives what a profile says of the loop that `header` heads. A block that heads no loop is
+    /// ignored.
+    pub fn loop_hint(&mut self, header: Block, hint: LoopHint) -> &mut Self {
+        self.loop_hints.insert(header, hint);
         self
     }
 }

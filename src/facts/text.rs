@@ -1,8 +1,8 @@
 //! Facts as lines of text, for CLIF files and dumps.
 
-use super::{Callee, Extent, Facts, Place, Root, Source};
+use super::{Callee, Extent, Facts, LoopHint, Place, Root, Source};
 use crate::options::SettingError;
-use cranelift_codegen::ir::{AliasRegion, FuncRef, Function, GlobalValue, Value};
+use cranelift_codegen::ir::{AliasRegion, Block, FuncRef, Function, GlobalValue, Value};
 use std::fmt;
 
 type Parsed<T> = Result<T, SettingError>;
@@ -63,7 +63,10 @@ impl Facts {
     /// | `extent region0\|none BASE LENGTH [sandbox GUARD]` | [`extent`](Facts::extent) |
     /// | `shared region0`, `shared v7` | [`shared_region`](Facts::shared_region), [`shared_load`](Facts::shared_load) |
     /// | `fuel-check fn0`, `poll fn0` | [`fuel_check`](Facts::fuel_check), [`poll`](Facts::poll) |
-    /// | `faults-are-fatal`, `reassociate-floats`, `drop-spectre-guards`, `memory-libcalls` | The same names |
+    /// | `module-share PART WHOLE` | [`module_share`](Facts::module_share) |
+    /// | `may-recurse true\|false` | [`may_recurse`](Facts::may_recurse) |
+    /// | `loop-hint block1 SHARE TRIPS` | [`loop_hint`](Facts::loop_hint) |
+    /// | `cold`, `faults-are-fatal`, `reassociate-floats`, `drop-spectre-guards`, `memory-libcalls` | The same names |
     ///
     /// `BASE` and `LENGTH` are a number or `paramN`, then `->OFFSET` or `->OFFSET:regionN` for
     /// each load.
@@ -107,6 +110,17 @@ impl Facts {
             ["shared", name] => self.shared_region(region(name, func)?),
             ["fuel-check", name] => self.fuel_check(callee(name)?),
             ["poll", name] => self.poll(callee(name)?),
+            ["module-share", part, whole] => self.module_share(number(part)?, number(whole)?),
+            ["may-recurse", may] => {
+                self.may_recurse(expected(may.parse().ok(), "`true` or `false`", may)?)
+            }
+            ["loop-hint", header, share, trips] => {
+                let header = Block::from_u32(entity(header, "block", func.dfg.num_blocks())?);
+                let fraction = share.parse().ok().filter(|share| (0.0..=1.0).contains(share));
+                let share = expected(fraction, "a share from 0 to 1", share)?;
+                self.loop_hint(header, LoopHint::new(share, number(trips)?))
+            }
+            ["cold"] => self.cold(),
             ["faults-are-fatal"] => self.faults_are_fatal(),
             ["reassociate-floats"] => self.reassociate_floats(),
             ["drop-spectre-guards"] => self.drop_spectre_guards(),
@@ -160,7 +174,17 @@ impl fmt::Display for Facts {
         self.shared_loads.iter().try_for_each(|name| writeln!(f, "shared {name}"))?;
         self.fuel_checks.iter().try_for_each(|name| writeln!(f, "fuel-check {name}"))?;
         self.polls.iter().try_for_each(|name| writeln!(f, "poll {name}"))?;
+        if let Some((part, whole)) = self.module_share {
+            writeln!(f, "module-share {part} {whole}")?;
+        }
+        if let Some(may) = self.may_recurse {
+            writeln!(f, "may-recurse {may}")?;
+        }
+        for (header, hint) in &self.loop_hints {
+            writeln!(f, "loop-hint {header} {} {}", hint.share(), hint.trips)?;
+        }
         [
+            (self.cold, "cold"),
             (self.faults_are_fatal, "faults-are-fatal"),
             (self.reassociate_floats, "reassociate-floats"),
             (self.drop_spectre_guards, "drop-spectre-guards"),

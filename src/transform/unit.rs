@@ -7,6 +7,7 @@
 use super::{canonical, lcssa, simplify, thread};
 use crate::analysis::flow::{Flow, LoopId};
 use crate::analysis::scev::{Guard, Scev};
+use crate::facts::LoopHint;
 use crate::ir::clone::{Copies, clone_blocks};
 use crate::ir::effects::Effects;
 use crate::options::Options;
@@ -229,6 +230,13 @@ impl<'a> Unit<'a> {
     /// The number of instructions in the loop.
     pub fn size(&self, id: LoopId) -> usize {
         self.flow.insts(self.func, id).count()
+    }
+
+    /// What a profile says of the input loop that this one is, or is a copy of.
+    #[allow(dead_code)]
+    pub fn hint(&self, id: LoopId) -> Option<LoopHint> {
+        let origin = self.history(self.flow.loops[id].header).origin;
+        self.effects.facts.loop_hints.get(&origin).copied()
     }
 
     /// Takes `insts` from the growth budget, or refuses. Call it last, once the rewrite is certain.
