@@ -5,6 +5,9 @@
 //! permit more. [`Options`] choose the transforms and budgets. The [`Report`] says what happened to
 //! each loop, and what would unblock it.
 //!
+//! It is built for Cranelift 0.135. For another series, turn default features off and name one of
+//! `cranelift-133` to `cranelift-138`.
+//!
 //! ```
 //! use cranelift_codegen::{Context, settings, settings::Configurable};
 //!
@@ -36,6 +39,30 @@
 //! ```
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
+
+// The rest of the crate knows the chosen series by the usual names.
+#[cfg(feature = "cranelift-135")]
+pub extern crate cranelift_codegen;
+#[cfg(feature = "cranelift-133")]
+pub extern crate cranelift_codegen_133 as cranelift_codegen;
+#[cfg(feature = "cranelift-134")]
+pub extern crate cranelift_codegen_134 as cranelift_codegen;
+#[cfg(feature = "cranelift-136")]
+pub extern crate cranelift_codegen_136 as cranelift_codegen;
+#[cfg(feature = "cranelift-137")]
+pub extern crate cranelift_codegen_137 as cranelift_codegen;
+#[cfg(feature = "cranelift-138")]
+pub extern crate cranelift_codegen_138 as cranelift_codegen;
+#[cfg(feature = "cranelift-133")]
+extern crate cranelift_entity_133 as cranelift_entity;
+#[cfg(feature = "cranelift-134")]
+extern crate cranelift_entity_134 as cranelift_entity;
+#[cfg(feature = "cranelift-136")]
+extern crate cranelift_entity_136 as cranelift_entity;
+#[cfg(feature = "cranelift-137")]
+extern crate cranelift_entity_137 as cranelift_entity;
+#[cfg(feature = "cranelift-138")]
+extern crate cranelift_entity_138 as cranelift_entity;
 
 mod analysis;
 mod driver;

@@ -20,6 +20,7 @@ pub mod filetest;
 pub mod fuzz;
 pub mod html;
 pub mod jit;
+mod machine_code;
 pub mod optimize;
 pub mod oracle;
 pub mod panics;

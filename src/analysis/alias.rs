@@ -7,6 +7,7 @@
 use super::flow::Flow;
 use crate::ir::effects::{Access, Effect, Effects};
 use crate::ir::fold::{constant, signed};
+use crate::ir::series::stack_address;
 use crate::ir::slots::Slots;
 use crate::ir::{defining_block, defining_inst};
 use crate::mutants::legal;
@@ -93,8 +94,8 @@ impl<'a> Aliases<'a> {
                 Some(InstructionData::UnaryImm { opcode: Opcode::Iconst, imm }) => {
                     offset = offset.wrapping_add(imm.bits());
                 }
-                Some(InstructionData::StackAddr { stack_slot, offset: start, .. })
-                    if frame.is_none() =>
+                Some(data)
+                    if let (None, Some((stack_slot, start))) = (frame, stack_address(&data)) =>
                 {
                     frame = Some(stack_slot);
                     offset = offset.wrapping_add(start.into());

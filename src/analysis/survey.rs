@@ -6,6 +6,7 @@ use super::flow::{Flow, LoopId};
 use crate::facts::{Callee, Facts};
 use crate::ir::edges::successors;
 use crate::ir::effects::{Effect, Effects};
+use crate::ir::flags::is_plain_load;
 use crate::mutants::legal;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, TrapCode};
 
@@ -65,7 +66,7 @@ impl<'a> Survey<'a> {
                     _ => None,
                 };
                 let data = &func.dfg.insts[inst];
-                let plain_load = matches!(data, InstructionData::Load { .. });
+                let plain_load = is_plain_load(func, inst);
                 let (facts, place) = (effects.facts, location.as_ref());
                 let steady = plain_load && place.is_some_and(|l| describes_extent(func, facts, l));
                 let accessible = steady || place.is_some_and(|l| is_accessible(func, facts, l));
@@ -129,9 +130,8 @@ pub fn is_cold(func: &Function, facts: &Facts, block: Block) -> bool {
 
 fn trap_code(func: &Function, inst: Inst) -> Option<TrapCode> {
     match func.dfg.insts[inst] {
-        InstructionData::CondTrap { code, .. } | InstructionData::IntAddTrap { code, .. } => {
-            Some(code)
-        }
+        InstructionData::CondTrap { code, .. }
+        | InstructionData::IntAddTrap { opcode: Opcode::UaddOverflowTrap, code, .. } => Some(code),
         InstructionData::Binary { opcode: Opcode::Udiv | Opcode::Urem | Opcode::Srem, .. } => {
             Some(TrapCode::INTEGER_DIVISION_BY_ZERO)
         }

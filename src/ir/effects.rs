@@ -1,6 +1,9 @@
-//! The one classifier of what instructions do. An unfamiliar opcode is opaque.
+//! The one classifier of what instructions do. An unfamiliar opcode or flag is opaque.
 
+use super::flags::{are_known, normalized};
 use super::fold::{constant, mask};
+use super::opcodes::is_pure;
+use super::series;
 use crate::facts::{Callee, Facts};
 use crate::mutants::legal;
 use cranelift_codegen::ir::{
@@ -34,7 +37,8 @@ pub enum Effect {
     Fence,
     /// `jump`, `brif` or `br_table`.
     Branch,
-    /// Anything else, atomics and shared memory included: it may read, write, trap or not return.
+    /// Anything else, such as an atomic, volatile or shared access: it may read, write, trap or
+    /// not return.
     Opaque,
 }
 
@@ -77,7 +81,7 @@ impl<'a> Effects<'a> {
         // A region survives cloning, where the identity of a load would not.
         let loads = facts.shared_loads.iter().filter(|&&value| func.dfg.value_is_valid(value));
         let loads = loads.filter_map(|&value| func.dfg.value_def(value).inst());
-        let loads = loads.map(|inst| func.dfg.insts[inst].alias_region(&func.dfg));
+        let loads = loads.map(|inst| series::flags(func, inst).and_then(|f| f.alias_region()));
         Effects {
             facts,
             slots: Default::default(),
@@ -95,9 +99,9 @@ impl<'a> Effects<'a> {
         let opcode = data.opcode();
         match *data {
             InstructionData::Load { arg, offset, flags, .. } => {
-                let flags = func.dfg.mem_flags[flags];
+                let flags = normalized(func.dfg.mem_flags[flags]);
                 let bytes = access_bytes(func, opcode, func.dfg.first_result(inst));
-                if bytes == 0 || self.is_shared(flags.alias_region()) {
+                if bytes == 0 || !are_known(flags) || self.is_shared(flags.alias_region()) {
                     Effect::Opaque
                 } else if opcode == Opcode::Load && is_movable(flags) && flags.readonly() {
                     Effect::Pure
@@ -106,15 +110,15 @@ impl<'a> Effects<'a> {
                 }
             }
             InstructionData::Store { args, offset, flags, .. } => {
-                let flags = func.dfg.mem_flags[flags];
+                let flags = normalized(func.dfg.mem_flags[flags]);
                 let bytes = access_bytes(func, opcode, args[0]);
-                if bytes == 0 || self.is_shared(flags.alias_region()) {
+                if bytes == 0 || !are_known(flags) || self.is_shared(flags.alias_region()) {
                     return Effect::Opaque;
                 }
                 Effect::Store(Access { address: args[1], offset: offset.into(), bytes, flags })
             }
             InstructionData::Call { func_ref, .. } | InstructionData::TryCall { func_ref, .. }
-                if opcode != Opcode::ReturnCall =>
+                if matches!(opcode, Opcode::Call | Opcode::TryCall) =>
             {
                 // At a safepoint the collector may rewrite the slots in the stack map.
                 let collects = func.dfg.user_stack_map_entries(inst).is_some();
@@ -143,8 +147,8 @@ impl<'a> Effects<'a> {
                 | Opcode::UaddOverflowTrap
                 | Opcode::FcvtToSint
                 | Opcode::FcvtToUint => Effect::Check,
-                _ if has_effects(opcode) => Effect::Opaque,
-                _ => Effect::Pure,
+                _ if is_pure(opcode) => Effect::Pure,
+                _ => Effect::Opaque,
             },
         }
     }
@@ -153,15 +157,6 @@ impl<'a> Effects<'a> {
 /// Whether an access with these flags is safe wherever its operands exist.
 pub fn is_movable(flags: MemFlagsData) -> bool {
     flags.notrap() && flags.can_move()
-}
-
-fn has_effects(opcode: Opcode) -> bool {
-    opcode.is_call()
-        || opcode.is_terminator()
-        || opcode.can_trap()
-        || opcode.can_load()
-        || opcode.can_store()
-        || opcode.other_side_effects()
 }
 
 /// The bytes that an access of `value` touches, or 0 if that is not fixed.

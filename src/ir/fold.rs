@@ -33,6 +33,20 @@ pub fn iconst(at: &mut FuncCursor, ty: Type, value: u64) -> Value {
     at.ins().iconst(ty, (value & mask(ty.bits())) as i64)
 }
 
+/// Emits `opcode` on `value` and a constant of its type. Cranelift's `_imm` methods differ by series.
+pub fn binary_imm(at: &mut FuncCursor, opcode: Opcode, value: Value, imm: i64) -> Value {
+    let ty = at.func.dfg.value_type(value);
+    let imm = iconst(at, ty, imm as u64);
+    let (inst, dfg) = at.ins().Binary(opcode, ty, value, imm);
+    dfg.first_result(inst)
+}
+
+/// Emits a comparison of `value` with a constant of its type.
+pub fn icmp_imm(at: &mut FuncCursor, cc: IntCC, value: Value, imm: i64) -> Value {
+    let imm = iconst(at, at.func.dfg.value_type(value), imm as u64);
+    at.ins().icmp(cc, value, imm)
+}
+
 pub fn compare(cc: IntCC, a: u64, b: u64, bits: u32) -> bool {
     let (sa, sb) = (signed(a, bits), signed(b, bits));
     match cc {
@@ -70,7 +84,7 @@ pub fn evaluate(func: &Function, inst: Inst, known: impl Fn(Value) -> Option<u64
         }
         InstructionData::Unary { opcode, .. } => unary(opcode, a, bits)?,
         InstructionData::Binary { opcode, args } => binary(opcode, a, known(args[1])?, bits)?,
-        InstructionData::IntAddTrap { args, .. } => {
+        InstructionData::IntAddTrap { opcode: Opcode::UaddOverflowTrap, args, .. } => {
             a.checked_add(known(args[1])?).filter(|&sum| sum <= mask(bits))?
         }
         _ => return None,

@@ -1,12 +1,18 @@
 //! Utilities on Cranelift's IR that need no analysis.
 //!
-//! Whatever depends on details that change between Cranelift releases lives here: how instructions
-//! and their tables are copied, how edges are stored, and what each opcode does.
+//! Whatever depends on Cranelift's unstable details lives here: how instructions and their tables
+//! are copied, how edges are stored, and what each opcode and flag does. What differs between the
+//! supported series is in [`series`] alone.
 
 pub mod clone;
 pub mod edges;
 pub mod effects;
+pub mod flags;
 pub mod fold;
+#[expect(dead_code)]
+pub mod normalize;
+mod opcodes;
+pub mod series;
 pub mod slots;
 
 use cranelift_codegen::ir::{Block, Function, Inst, Value, ValueDef};

@@ -7,6 +7,7 @@
 
 use crate::ir::edges::successors;
 use crate::ir::effects::{Effect, Effects};
+use crate::ir::series::stack_address;
 use crate::mutants::legal;
 use cranelift_codegen::ir::{
     Block, DebugTag, ExceptionTableItem, Function, Inst, InstructionData, Opcode, StackSlot, Value,
@@ -44,10 +45,9 @@ impl Slots {
         for inst in insts() {
             let results = func.dfg.inst_results(inst);
             pending.extend(func.dfg.inst_values(inst).filter_map(|v| Some((v, known(v)?))));
+            pending
+                .extend(stack_address(&func.dfg.insts[inst]).map(|(slot, _)| (results[0], slot)));
             match func.dfg.insts[inst] {
-                InstructionData::StackAddr { stack_slot, .. } => {
-                    pending.push((results[0], stack_slot));
-                }
                 InstructionData::Binary { opcode: Opcode::Iadd, args } => {
                     derived.extend(args.map(|arg| (arg, results[0])));
                 }
@@ -105,6 +105,9 @@ impl Slots {
         };
         let exposed = exposed.iter().filter_map(|arg| self.pointers.get(arg));
         self.escaped.extend(exposed.filter(|_| !legal("slots-escape", false)));
+        // An instruction that names a slot, other than to take its address, is not followed.
+        let data = &func.dfg.insts[inst];
+        self.escaped.extend(data.stack_slot().filter(|_| stack_address(data).is_none()));
         // The collector, a debugger and the unwinder find a slot without being handed its address.
         let mapped = func.dfg.user_stack_map_entries(inst).unwrap_or_default();
         self.escaped.extend(mapped.iter().map(|entry| entry.slot));

@@ -10,12 +10,13 @@
 use super::lift::shape::Shape;
 use crate::analysis::flow::LoopId;
 use crate::ir::edges::{Edge, as_args, funnel};
+use crate::ir::fold::{binary_imm, icmp_imm};
 use crate::ir::terminator;
 use crate::transform::unit::Unit;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I32;
+use cranelift_codegen::ir::{InstBuilder, Opcode};
 
 /// Whether the loop is innermost, and may end other than by its count or by a failed check.
 pub fn is_search(shape: Shape, id: LoopId) -> bool {
@@ -39,8 +40,8 @@ pub fn insert(unit: &mut Unit, id: LoopId, iterations: u32) -> Edge {
     let mut at = FuncCursor::new(func).at_inst(jump);
     let first = at.ins().iconst(I32, i64::from(iterations));
     at.goto_inst(branch);
-    let left = at.ins().iadd_imm_s(left, -1);
-    let spent = at.ins().icmp_imm_s(IntCC::SignedLessThanOrEqual, left, 0);
+    let left = binary_imm(&mut at, Opcode::Iadd, left, -1);
+    let spent = icmp_imm(&mut at, IntCC::SignedLessThanOrEqual, left, 0);
     let again = [&next[..], &as_args(&[left])[..]].concat();
     // Cranelift lays out the second arm next.
     func.replace(branch).brif(spent, resume, &next, copy, &again);

@@ -5,12 +5,13 @@
 
 use crate::case::{Arg, Call, Case, Expected};
 use crate::jit::{compile, trampoline};
+use crate::machine_code;
 use crate::target::{self, Target};
 use anyhow::{Result, ensure};
+use cranelift_codegen::CompiledCode;
 use cranelift_codegen::ir::{ExternalName, Function, Signature};
-use cranelift_codegen::{CompiledCode, FinalizedMachExceptionHandler, FinalizedRelocTarget};
 use cranelift_module::{
-    DataDescription, FuncId, Linkage, Module, ModuleReloc, ModuleRelocTarget, default_libcall_names,
+    DataDescription, FuncId, Linkage, Module, ModuleRelocTarget, default_libcall_names,
 };
 use cranelift_object::{ObjectBuilder, ObjectModule};
 use std::collections::HashMap;
@@ -125,32 +126,17 @@ impl Batch {
         }
         symbols.extend_from_slice(data);
         for (entry, Compiled { func, code }) in (first..).zip(functions) {
-            let (id, mut relocs) = (self.entries[entry], Vec::new());
-            for reloc in code.buffer.relocs() {
-                let name = match &reloc.target {
-                    FinalizedRelocTarget::Func(at) => ModuleRelocTarget::FunctionOffset(id, *at),
-                    FinalizedRelocTarget::ExternalName(name) => {
-                        self.resolve(name, func, &symbols)?
-                    }
-                };
-                relocs.push(ModuleReloc {
-                    offset: reloc.offset,
-                    kind: reloc.kind,
-                    name,
-                    addend: reloc.addend,
-                });
-            }
-            let alignment = ALIGNMENT.max(code.buffer.alignment.into());
+            let id = self.entries[entry];
+            let relocs =
+                machine_code::relocations(code, id, |name| self.resolve(name, func, &symbols))?;
+            let alignment = ALIGNMENT.max(machine_code::alignment(code));
             self.module.define_function_bytes(id, alignment, code.code_buffer(), &relocs)?;
             for trap in code.buffer.traps() {
                 writeln!(script, "trap {entry} {} {}", trap.offset, trap.code.as_raw())?;
             }
             for site in code.buffer.call_sites() {
                 for handler in site.exception_handlers {
-                    use FinalizedMachExceptionHandler::{Default, Tag};
-                    if let Default(at) | Tag(_, at) = *handler
-                        && !matches!(handler, Tag(tag, _) if tag.as_u32() != 0)
-                    {
+                    if let Some((None | Some(0), at)) = machine_code::landing_pad(handler) {
                         writeln!(script, "handler {entry} {} {at}", site.ret_addr)?;
                     }
                 }

@@ -2,14 +2,13 @@
 
 use super::imports;
 use crate::case::Case;
+use crate::machine_code;
 use anyhow::{Context as _, Result, anyhow};
 use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, TrapCode};
 use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
-use cranelift_codegen::{
-    CompiledCode, Context, FinalizedMachExceptionHandler, FinalizedRelocTarget,
-};
+use cranelift_codegen::{CompiledCode, Context};
 use cranelift_jit::{ArenaMemoryProvider, JITBuilder, JITModule};
-use cranelift_module::{DataDescription, Linkage, Module, ModuleReloc, ModuleRelocTarget};
+use cranelift_module::{DataDescription, Linkage, Module, ModuleRelocTarget};
 use std::collections::HashMap;
 
 /// Every function starts a cache line, so that its speed does not depend on its neighbours' sizes.
@@ -148,24 +147,14 @@ impl Program {
             defined.push(id.into());
         }
         for (index, (func, code)) in functions.iter().zip(&compiled).enumerate() {
-            let mut relocs = Vec::new();
-            for reloc in code.buffer.relocs() {
-                let name = match &reloc.target {
-                    FinalizedRelocTarget::Func(at) => {
-                        ModuleRelocTarget::FunctionOffset(ids[index], *at)
-                    }
-                    FinalizedRelocTarget::ExternalName(name) => {
-                        let text = name.display(Some(&func.params)).to_string();
-                        match symbols.get(&text) {
-                            Some(&symbol) => defined[symbol].clone(),
-                            None => import(module, name, &text).with_context(|| place(index))?,
-                        }
-                    }
-                };
-                let (offset, kind, addend) = (reloc.offset, reloc.kind, reloc.addend);
-                relocs.push(ModuleReloc { offset, kind, name, addend });
-            }
-            let alignment = ALIGNMENT.max(code.buffer.alignment.into());
+            let relocs = machine_code::relocations(code, ids[index], |name| {
+                let text = name.display(Some(&func.params)).to_string();
+                match symbols.get(&text) {
+                    Some(&symbol) => Ok(defined[symbol].clone()),
+                    None => import(module, name, &text).with_context(|| place(index)),
+                }
+            })?;
+            let alignment = ALIGNMENT.max(machine_code::alignment(code));
             module.define_function_bytes(ids[index], alignment, code.code_buffer(), &relocs)?;
         }
         crate::panics::catch(|| module.finalize_definitions().map_err(anyhow::Error::from))
@@ -186,11 +175,7 @@ impl Program {
         self.traps.extend(code.buffer.traps().iter().map(|trap| (address(trap.offset), trap.code)));
         for site in code.buffer.call_sites() {
             let handlers = site.exception_handlers.iter().filter_map(|handler| {
-                let (tag, at) = match *handler {
-                    FinalizedMachExceptionHandler::Tag(tag, at) => (Some(tag.as_u32()), at),
-                    FinalizedMachExceptionHandler::Default(at) => (None, at),
-                    FinalizedMachExceptionHandler::Context(_) => return None,
-                };
+                let (tag, at) = machine_code::landing_pad(handler)?;
                 Some(Handler { tag, address: address(at), frame_size: site.frame_offset? as usize })
             });
             self.handlers.insert(address(site.ret_addr), handlers.collect());

@@ -14,12 +14,13 @@
 
 use super::{Emitter, Values};
 use crate::analysis::poly::Poly;
+use crate::ir::fold::binary_imm;
 use crate::mutants::legal;
 use crate::nest::form::nodes::NodeId;
 use crate::nest::form::tree::{Access, Confine, Loop, accesses};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{InstBuilder, Value};
+use cranelift_codegen::ir::{InstBuilder, Opcode, Value};
 use smallvec::SmallVec;
 
 /// More iterations than any processor's reorder buffer holds.
@@ -220,7 +221,12 @@ impl Emitter<'_, '_> {
         let cursor = &walk.cursors[walk.end.map_or(0, |end| end.0)];
         match cursor.stride.as_constant().map(|stride| stride as u64) {
             Some(stride) if cursor.is_index && stride > 1 && stride.is_power_of_two() => {
-                self.at().ins().ushr_imm_u(cursor.now, i64::from(stride.trailing_zeros()))
+                binary_imm(
+                    &mut self.at(),
+                    Opcode::Ushr,
+                    cursor.now,
+                    i64::from(stride.trailing_zeros()),
+                )
             }
             _ => walk.cursors[0].now,
         }

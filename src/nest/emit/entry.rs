@@ -9,6 +9,7 @@ use crate::analysis::poly::{Poly, Symbol};
 use crate::ir::clone::clone_blocks;
 use crate::ir::edges::{Edge, funnel, successors};
 use crate::ir::effects::Effects;
+use crate::ir::fold::{binary_imm, icmp_imm};
 use crate::ir::{map_operands, terminator};
 use crate::mutants::waived;
 use crate::nest::Nest;
@@ -19,7 +20,9 @@ use crate::nest::prove::guard::{Guard, stage};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I64};
-use cranelift_codegen::ir::{Block, ExternalName, Function, InstBuilder, InstructionData, Value};
+use cranelift_codegen::ir::{
+    Block, ExternalName, Function, InstBuilder, InstructionData, Opcode, Value,
+};
 use std::collections::BTreeMap;
 
 /// How the fast nest is attached to the original.
@@ -121,7 +124,7 @@ impl Emitter<'_, '_> {
                 .map(|index| (self.func.dfg.block_params(self.header)[index], starts[index])),
         );
         // Cranelift could take a plain load for redundant with an earlier one.
-        let address = self.at().ins().iadd_imm_s(arg, i64::from(offset));
+        let address = binary_imm(&mut self.at(), Opcode::Iadd, arg, i64::from(offset));
         copies.values.insert(now, self.at().ins().atomic_load(ty, flags, address));
         for inst in [test, branch] {
             let copy = copies.inst(self.func, inst);
@@ -180,13 +183,13 @@ impl Emitter<'_, '_> {
                 && stage(&self.nest.nodes, &[count.clone()].into_iter().collect()) == now
             {
                 let count = self.poly(count);
-                let short = self.at().ins().icmp_imm_s(IntCC::SignedLessThan, count, *least);
+                let short = icmp_imm(&mut self.at(), IntCC::SignedLessThan, count, *least);
                 self.leave_if(short, fallback, &[]);
             }
             let before = sign;
             sign = self.conditions(&entry.guard, now, sign);
             if let Some(sign) = sign.filter(|_| sign != before) {
-                let negative = self.at().ins().icmp_imm_s(IntCC::SignedLessThan, sign, 0);
+                let negative = icmp_imm(&mut self.at(), IntCC::SignedLessThan, sign, 0);
                 self.leave_if(negative, fallback, &[]);
                 failed = Some(negative);
             }
@@ -237,7 +240,7 @@ impl Emitter<'_, '_> {
                 let value = self.value(NodeId::of(symbol));
                 self.or(all, value)
             });
-            let high = self.at().ins().ushr_imm_u(all?, i64::from(width));
+            let high = binary_imm(&mut self.at(), Opcode::Ushr, all?, i64::from(width));
             let negated = self.at().ins().ineg(high);
             sign = self.or(sign, negated);
         }

@@ -15,7 +15,7 @@ use super::form::nodes::NodeId;
 use super::form::tree::{Access, Confine, Leave, Loop, Stmt, Var, any, assigned};
 use crate::ir::block_before;
 use crate::ir::edges::{Edge, as_args};
-use crate::ir::fold::is_word;
+use crate::ir::fold::{icmp_imm, is_word};
 use addresses::Walk;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -285,7 +285,7 @@ impl Emitter<'_, '_> {
         self.scoped(|emitter| {
             emitter.mask = emitter.mask.filter(|_| confines(&lp.body));
             if !lp.nonempty && emitter.nest.nodes.interval(&lp.count).0 < 1 {
-                let empty = emitter.at().ins().icmp_imm_s(IntCC::SignedLessThanOrEqual, count, 0);
+                let empty = icmp_imm(&mut emitter.at(), IntCC::SignedLessThanOrEqual, count, 0);
                 emitter.leave_if(empty, after, &starts);
                 emitter.mask = emitter.mask.map(|mask| emitter.clamp(empty, false, mask));
             }

@@ -10,6 +10,7 @@ use crate::analysis::flow::LoopId;
 use crate::analysis::scev::Guard;
 use crate::ir::edges::{Edge, successors};
 use crate::ir::effects::Effect;
+use crate::ir::flags::is_plain_load;
 use crate::ir::fold::{arm_taken, evaluate, is_word, mask};
 use crate::ir::{defining_inst, terminator};
 use crate::mutants::legal;
@@ -287,7 +288,9 @@ impl Simulator<'_> {
 
     /// What `inst` loads, if it reads constant data.
     fn load(&self, inst: Inst, args: &[Known]) -> Option<Known> {
-        let InstructionData::Load { .. } = self.unit.func.dfg.insts[inst] else { return None };
+        if !is_plain_load(self.unit.func, inst) {
+            return None;
+        }
         let base = match args[0].base {
             Some(node) => Some(self.nodes[node as usize].outside?),
             None => None,

@@ -14,6 +14,12 @@ use cranelift_codegen::ir::{
 const STACK_ELEMENTS: u32 = 4;
 const TABLE_ELEMENTS: u32 = 8;
 
+/// Sets a flag by its name, which is the same in every series of Cranelift, unlike its setter.
+fn with_flag(mut flags: MemFlagsData, name: &str) -> MemFlagsData {
+    assert_eq!(flags.set_by_name(name), Ok(true));
+    flags
+}
+
 /// An array outside the arena.
 #[derive(Clone, Copy)]
 pub enum Local {
@@ -85,11 +91,21 @@ impl Lower<'_> {
         format!("{base} {bound} sandbox {guard}")
     }
 
+    pub fn load_slot(&mut self, ty: Type, slot: StackSlot, offset: i32) -> Value {
+        let address = self.b.ins().stack_addr(I64, slot, offset);
+        self.b.ins().load(ty, MemFlagsData::new().with_notrap(), address, 0)
+    }
+
+    pub fn store_slot(&mut self, value: Value, slot: StackSlot, offset: i32) {
+        let address = self.b.ins().stack_addr(I64, slot, offset);
+        self.b.ins().store(MemFlagsData::new().with_notrap(), value, address, 0);
+    }
+
     fn stack_array(&mut self, ty: Type) -> StackSlot {
         let slot = self.slot(STACK_ELEMENTS * ty.bytes());
         for at in 0..STACK_ELEMENTS {
             let value = self.expr(&Expr::constant(ty, at.into()));
-            self.b.ins().stack_store(I64, value, slot, (at * ty.bytes()) as i32);
+            self.store_slot(value, slot, (at * ty.bytes()) as i32);
         }
         slot
     }
@@ -124,7 +140,7 @@ impl Lower<'_> {
             if let Some(Local::Stack(slots)) = local {
                 let offset = self.random.below(STACK_ELEMENTS as usize) as u32 * array.ty.bytes();
                 for slot in slots {
-                    elements.push(self.b.ins().stack_load(I64, array.ty, slot, offset as i32));
+                    elements.push(self.load_slot(array.ty, slot, offset as i32));
                 }
             }
         }
@@ -175,7 +191,7 @@ impl Lower<'_> {
             Home::Pointer(at) => at,
             Home::Static(_) => 0,
             Home::Stack => return MemFlagsData::trusted(),
-            Home::Table => return MemFlagsData::trusted().with_readonly(),
+            Home::Table => return with_flag(MemFlagsData::trusted(), "readonly"),
         };
         match style.regions {
             Regions::None => {}
@@ -191,10 +207,10 @@ impl Lower<'_> {
             flags.set_notrap();
         }
         if style.aligned {
-            flags.set_aligned();
+            flags = with_flag(flags, "aligned");
         }
         if style.readonly && !self.kernel.writes(array) {
-            flags.set_readonly();
+            flags = with_flag(flags, "readonly");
         }
         flags
     }
@@ -348,7 +364,7 @@ impl Lower<'_> {
         let passes = self.param(Param::Scalar);
         let shift = self.b.ins().select(passes, zero, back);
         let pointer = self.b.ins().uadd_overflow_trap(base, shift, TrapCode::INTEGER_OVERFLOW);
-        Address { pointer, offset: 0, flags: flags.with_can_move() }
+        Address { pointer, offset: 0, flags: with_flag(flags, "can_move") }
     }
 
     fn indexed_element(&mut self, access: &Access, index: Value, bytes: i64) -> Value {
@@ -410,8 +426,8 @@ impl Lower<'_> {
             self.check(stop, test, code)
         });
         let Address { pointer, offset: field, flags } = self.control("base", control::HEAP_BASE);
-        let flags = if wasm.may_move { flags } else { flags.with_readonly() };
-        let base = self.b.ins().load(I64, flags.with_can_move(), pointer, field);
+        let flags = if wasm.may_move { flags } else { with_flag(flags, "readonly") };
+        let base = self.b.ins().load(I64, with_flag(flags, "can_move"), pointer, field);
         let pointer = self.b.ins().iadd(base, index);
         let pointer = self.offset(pointer, offset);
         self.confine(outside, pointer)

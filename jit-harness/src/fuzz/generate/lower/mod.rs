@@ -19,7 +19,7 @@ use cranelift_codegen::ir::{
     AbiParam, AliasRegion, AliasRegionData, Block, Endianness, FuncRef, Function, InstBuilder,
     MemFlagsData, StackSlot, StackSlotData, StackSlotKind, Type, UserFuncName, Value,
 };
-use cranelift_codegen::isa::{CallConv, TargetFrontendConfig};
+use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
 
 /// The kernel and what it calls, and the directives that belong in front of it.
@@ -109,12 +109,8 @@ pub fn lower(random: &Random, kernel: &Kernel, style: &Style) -> Lowered {
     lower.epilogue();
     lower.state_permissions();
     let Lower { mut b, directives, helpers, .. } = lower;
+    // `finalize` differs by series, and only adds stack maps, of which there are none.
     b.seal_all_blocks();
-    b.finalize(TargetFrontendConfig {
-        default_call_conv: CallConv::SystemV,
-        pointer_width: target_lexicon::PointerWidth::U64,
-        page_size_align_log2: 12,
-    });
     Lowered { text: format!("{}{helpers}", func.display()), directives }
 }
 
@@ -214,14 +210,14 @@ impl Lower<'_> {
     fn get(&mut self, place: Place) -> Value {
         match place {
             Place::Variable(variable) => self.b.use_var(variable),
-            Place::Slot(slot, ty) => self.b.ins().stack_load(I64, ty, slot, 0),
+            Place::Slot(slot, ty) => self.load_slot(ty, slot, 0),
         }
     }
 
     fn set(&mut self, place: Place, value: Value) {
         match place {
             Place::Variable(variable) => self.b.def_var(variable, value),
-            Place::Slot(slot, _) => _ = self.b.ins().stack_store(I64, value, slot, 0),
+            Place::Slot(slot, _) => self.store_slot(value, slot, 0),
         }
     }
 

@@ -108,7 +108,10 @@ impl Lower<'_> {
         }
         let [failed, passed] = [(); 2].map(|()| self.b.create_block());
         let condition = match self.style.wasm {
-            Some(_) => self.b.ins().icmp_imm_s(IntCC::NotEqual, condition, 0),
+            Some(_) => {
+                let zero = self.int(self.type_of(condition), 0);
+                self.b.ins().icmp(IntCC::NotEqual, condition, zero)
+            }
             None => condition,
         };
         self.b.ins().brif(condition, failed, &[], passed, &[]);
