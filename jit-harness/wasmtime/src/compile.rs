@@ -2,12 +2,11 @@
 
 use crate::compiler::{Compiler, Cost, Input, about};
 use crate::options::Options;
+use crate::output::{note, write_file};
 use crate::{Status, say};
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::Serialize;
-use std::io::Write;
 use std::num::NonZeroU32;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 /// How many reasons the summary lists.
@@ -23,10 +22,10 @@ pub struct Args {
     /// Compile N times, and report the fastest
     #[arg(long, value_name = "N", default_value = "1")]
     rounds: NonZeroU32,
-    /// Write the compiled module: an ELF file that `objdump -d` reads
+    /// Write the compiled module: an ELF file for `run` or `objdump -d`
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// A .wasm or .wat file
+    /// A module or a component (.wasm or .wat)
     module: PathBuf,
 }
 
@@ -46,11 +45,16 @@ pub fn main(args: &Args) -> Result<Status> {
         cost.keep_faster(compiler.compile(&input)?.1);
     }
     if let Some(path) = &args.output {
-        write_whole(path, &module.serialize()?)
-            .with_context(|| format!("cannot write {}", path.display()))?;
+        write_file(path, &module.serialize()?)?;
     }
     let figures = Figures { cost, peak_memory_bytes };
-    say(if args.json { serde_json::to_string(&figures)? } else { summary(&figures) })?;
+    let text = if args.json { serde_json::to_string(&figures)? } else { summary(&figures) };
+    // Standard output may be taken by the compiled module.
+    if args.output.as_deref() == Some(Path::new("-")) {
+        note(text);
+    } else {
+        say(text)?;
+    }
     Ok(Status::Success)
 }
 
@@ -85,14 +89,4 @@ fn peak_memory() -> u64 {
     };
     let unit = if cfg!(target_os = "macos") { 1 } else { 1024 };
     usage.ru_maxrss.unsigned_abs() * unit
-}
-
-/// Replaces the file in one step, so that it is never seen half written.
-fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
-    let directory = Path::new(".").join(path.parent().unwrap_or(Path::new("")));
-    let usual = std::fs::Permissions::from_mode(0o666);
-    let mut file = tempfile::Builder::new().permissions(usual).tempfile_in(directory)?;
-    file.write_all(bytes)?;
-    file.persist(path)?;
-    Ok(())
 }

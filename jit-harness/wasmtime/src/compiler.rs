@@ -1,14 +1,14 @@
 //! Compiles a module, with or without looplift, and measures the compile.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use looplift_wasmtime_adapter::{Adapter, Settings, Statistics};
-use looplift_wasmtime_host::{Mode, Plugin, Program, engine};
+use looplift_wasmtime_host::{Artifact, Mode, Plugin, Program, cpu_time, engine};
 use serde::Serialize;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
-use wasmtime::{CodeBuilder, Config, Module};
+use std::time::Duration;
+use wasmtime::{CodeBuilder, Config, Engine};
 
 /// A file's bytes. `-` is standard input.
 pub struct Input<'a> {
@@ -31,7 +31,7 @@ impl<'a> Input<'a> {
 /// What one compile cost and produced.
 #[derive(Clone, Serialize)]
 pub struct Cost {
-    /// The whole compile, looplift included.
+    /// The CPU time of the whole compile, looplift included.
     pub compile_ms: f64,
     /// The machine code of the module's own functions, without trampolines or padding.
     pub code_bytes: usize,
@@ -62,25 +62,40 @@ impl Compiler {
         Compiler { mode, config: mode.config(), settings }
     }
 
-    pub fn compile(&self, input: &Input<'_>) -> Result<(Module, Cost)> {
-        let adapter = self.settings.clone().map(Adapter::with_statistics).map(Arc::new);
-        let engine = engine(&self.config, adapter.clone().map(|a| a as Arc<dyn Plugin>))?;
-        let mut builder = CodeBuilder::new(&engine);
-        builder.wasm_binary_or_text(&input.bytes[..], Some(input.path))?;
-        let start = Instant::now();
-        let module = builder.compile_module()?;
+    pub fn compile(&self, input: &Input<'_>) -> Result<(Artifact, Cost)> {
+        let adapter = self
+            .settings
+            .clone()
+            .map(|it| Adapter::with_statistics(it).timed_by(cpu_time))
+            .map(Arc::new);
+        let (artifact, time) = self.build(input, adapter.clone().map(|it| it as _))?;
         let cost = Cost {
-            compile_ms: start.elapsed().as_secs_f64() * 1e3,
-            code_bytes: module.functions().map(|function| function.len).sum(),
+            compile_ms: time.as_secs_f64() * 1e3,
+            code_bytes: artifact.functions().iter().map(|function| function.1.len()).sum(),
             statistics: adapter.map(|adapter| adapter.take_statistics()).unwrap_or_default(),
         };
-        Ok((module, cost))
+        Ok((artifact, cost))
+    }
+
+    /// Compiles through `plugin`, in place of the settings, and gives the CPU time that took.
+    pub fn build(
+        &self,
+        input: &Input<'_>,
+        plugin: Option<Arc<dyn Plugin>>,
+    ) -> Result<(Artifact, Duration)> {
+        let compiled = Engine::detect_precompiled(&input.bytes).is_some();
+        ensure!(!compiled, "it is compiled already: only `run` loads that, and only from a .cwasm");
+        let engine = engine(&self.config, plugin)?;
+        let mut builder = CodeBuilder::new(&engine);
+        builder.wasm_binary_or_text(&input.bytes[..], Some(input.path))?;
+        let start = cpu_time();
+        Ok((Artifact::compile(&builder)?, cpu_time() - start))
     }
 
     /// Compiles and links a WASI command.
     pub fn program(&self, input: &Input<'_>) -> Result<(Program, Cost)> {
-        let (module, cost) = self.compile(input)?;
-        Ok((Program::new(&module, self.mode)?, cost))
+        let (artifact, cost) = self.compile(input)?;
+        Ok((Program::new(artifact, self.mode)?, cost))
     }
 }
 

@@ -4,23 +4,28 @@ mod bench;
 mod check;
 mod compile;
 mod compiler;
+mod counters;
 mod options;
+mod output;
+mod profile;
 mod run;
 mod wast;
+mod watchdog;
 
 use clap::Parser;
-use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 const EXAMPLES: &str = "Examples:
   looplift-wasmtime run --dir . app.wasm input.txt
   looplift-wasmtime compile --remarks --dump clif app.wasm
+  looplift-wasmtime profile -o app.profile app.wasm input.txt
+  looplift-wasmtime compile --use-profile app.profile -o app.cwasm app.wasm
   looplift-wasmtime check app.wasm
   looplift-wasmtime bench --bounds=explicit --baseline-bounds=guard kernels/*.wasm
   looplift-wasmtime wast testsuite/*.wast
 
 Exit status: 0 on success, 1 when a check finds a difference, 2 on bad usage or input.
-`run` exits as its program does, and with 134 on a trap.";
+`run` and `profile` exit as their program does, and with 134 on a trap.";
 
 /// Wasmtime with looplift plugged in
 #[derive(Parser)]
@@ -28,13 +33,15 @@ Exit status: 0 on success, 1 when a check finds a difference, 2 on bad usage or 
 enum Command {
     /// Run a WASI command
     Run(run::Args),
+    /// Run a WASI command, and list its hottest loops with what looplift does to them
+    Profile(profile::Args),
     /// Compile a module on one thread, and report time, size and loops changed
     Compile(compile::Args),
     /// Run specification scripts
     Wast(wast::Args),
     /// Compare WASI commands with stock Wasmtime in every bounds mode
     Check(check::Args),
-    /// Time WASI commands against stock Wasmtime, interleaved, and compare their outputs
+    /// Time WASI commands against stock Wasmtime on one core, and compare their outputs
     Bench(bench::Args),
 }
 
@@ -56,14 +63,9 @@ impl From<Status> for ExitCode {
     }
 }
 
-/// Prints a line to standard output, where a closed pipe is an error and not a panic.
-fn say(line: impl std::fmt::Display) -> std::io::Result<()> {
-    writeln!(std::io::stdout(), "{line}")
-}
-
-/// Prints a line to standard error. There is nowhere to report a failure to do so.
-fn tell(line: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stderr(), "{line}");
+/// Prints a line to standard output.
+fn say(line: impl std::fmt::Display) -> anyhow::Result<()> {
+    output::print(format_args!("{line}\n"))
 }
 
 /// An error and its causes on one line. The text parser's drawing of the source is left out.
@@ -75,20 +77,18 @@ fn one_line(error: &anyhow::Error) -> String {
 }
 
 fn complain(error: &anyhow::Error) -> Status {
-    tell(format_args!("error: {}", one_line(error)));
+    output::note(format_args!("error: {}", one_line(error)));
     Status::BadInput
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(args) => run::main(&args),
+        Command::Profile(args) => profile::main(&args),
         Command::Compile(args) => compile::main(&args).map(Into::into),
         Command::Wast(args) => wast::main(&args).map(Into::into),
         Command::Check(args) => check::main(&args).map(Into::into),
         Command::Bench(args) => bench::main(&args).map(Into::into),
     };
-    result.unwrap_or_else(|error| match error.downcast_ref::<std::io::Error>() {
-        Some(error) if error.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
-        _ => complain(&error).into(),
-    })
+    result.unwrap_or_else(|error| complain(&error).into())
 }

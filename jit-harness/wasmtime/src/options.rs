@@ -1,6 +1,6 @@
 //! The options that every command takes.
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, ensure};
 use looplift_wasmtime_adapter::{Request, Settings};
 use looplift_wasmtime_host::{Invocation, Mode};
 use std::path::{Path, PathBuf};
@@ -37,11 +37,22 @@ pub struct Options {
     /// Write each function that has a loop as CLIF, before and after [env: LOOPLIFT_DUMP]
     #[arg(long, value_name = "DIR")]
     dump: Option<PathBuf>,
+    /// Spend compile time where this file, from `profile -o`, says it pays [env: LOOPLIFT_PROFILE]
+    #[arg(long, value_name = "FILE")]
+    use_profile: Option<PathBuf>,
 }
 
 impl Options {
     /// looplift's settings, or `None` for stock Wasmtime. An option overrides its variable.
     pub fn settings(&self) -> Result<Option<Settings>> {
+        let settings = self.traceable_settings()?;
+        let traces = settings.as_ref().is_some_and(Settings::traces_guards);
+        ensure!(!traces, "`trace-guards` works only in `run`, which prints its counts");
+        Ok(settings)
+    }
+
+    /// The same, for a command that counts guards under `trace-guards`.
+    pub fn traceable_settings(&self) -> Result<Option<Settings>> {
         let env = Request::from_env();
         let list = |items: &[String]| (!items.is_empty()).then(|| items.join(","));
         let request = Request {
@@ -52,6 +63,7 @@ impl Options {
             limit: self.limit.clone().or(env.limit),
             remarks: self.remarks.clone().or(env.remarks),
             dump: self.dump.clone().or(env.dump),
+            profile: self.use_profile.clone().or(env.profile),
         };
         Ok(request.resolve().map_err(Error::msg)?.filter(|_| !self.stock))
     }
@@ -64,7 +76,7 @@ impl Options {
         };
         let name = module.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let dirs = self.dir.iter().map(open).collect();
-        Invocation { args: vec![name], dirs, repeatable: false }
+        Invocation { args: vec![name], dirs, ..Invocation::default() }
     }
 
     /// A run that can be compared with another. As Sightglass expects, the module's own directory

@@ -3,26 +3,20 @@
 //! An unshared linear memory is an extent: its `current_length` bytes are mapped for reading and
 //! writing, only a call can grow or move it, and only the store's thread runs in it. Every other
 //! place that a guest can index, or that another thread can write, is declared shared, which keeps
-//! its accesses as Wasmtime emitted them.
+//! its accesses as Wasmtime emitted them. So is any region whose contents the hook did not name.
 
-use cranelift_codegen::ir::{ArgumentPurpose, ExternalName, UserExternalName};
+use crate::survey::Survey;
+use looplift::cranelift_codegen::ir::{ArgumentPurpose, ExternalName, UserExternalName};
 use looplift::{Extent, Facts, Source};
-use looplift_wasmtime_hook::{Body, LoadChain, Memory};
-use wasmtime_environ::{BuiltinFunctionIndex, FuncKey, Inlining};
+use looplift_wasmtime_hook::wasmtime_environ::{BuiltinFunctionIndex, FuncKey};
+use looplift_wasmtime_hook::{Body, Contents, LoadChain, Memory};
 
-/// How the descriptions of regions start that stay as they are unless they have an extent: linear
-/// memories, the GC heap (a sandbox whose contents move), the epoch counter (another thread
-/// advances it) and whatever the embedder's own intrinsics touch.
-const DELICATE_REGIONS: [&str; 5] =
-    ["PublicMemory", "DefinedMemory(", "GcHeap", "EpochCounter+", "UnsafeIntrinsicMemory"];
-
-/// How the descriptions of the regions of all memories' bases and lengths start.
-const DEFINITION_REGIONS: &str = "VMMemoryDefinition+";
-
-/// The facts about `body`.
-pub fn gather(body: &Body<'_>) -> Facts {
+/// The facts about `body`, or why there can be none.
+pub fn gather(body: &Body<'_>) -> Result<Facts, &'static str> {
+    check_regions(body)?;
     let mut facts = Facts::new();
-    describe_memories(body, &mut facts);
+    describe_regions(body, &mut facts);
+    describe_module(body, &mut facts);
     describe_interrupts(body, &mut facts);
     // The permission covers every guard, and tables have a setting of their own.
     let flags = body.isa.flags();
@@ -31,28 +25,55 @@ pub fn gather(body: &Body<'_>) -> Facts {
     {
         facts.drop_spectre_guards();
     }
-    facts
+    Ok(facts)
 }
 
-fn describe_memories(body: &Body<'_>, facts: &mut Facts) {
-    let foreign = may_hold_foreign_code(body);
-    let any_shared = foreign || body.memories.iter().any(|memory| memory.ty.shared);
+/// Whether the hook named the regions that this function is known to have. If it did not, Wasmtime
+/// makes regions in a way that the patch does not see, and the others cannot be trusted either.
+fn check_regions(body: &Body<'_>) -> Result<(), &'static str> {
+    let is_named = |memory: &Memory| {
+        let id = body.func.dfg.alias_regions[memory.region].user_id;
+        body.regions.contents(id).any(|contents| contents == Contents::LinearMemory)
+    };
+    let has_definitions = body.regions.any_holds(Contents::MemoryDefinition);
+    if !body.memories.iter().all(|memory| has_definitions && is_named(memory)) {
+        return Err("the patch did not name the regions of its memories");
+    }
+    if body.tunables.epoch_interruption && !body.regions.any_holds(Contents::EpochCounter) {
+        return Err("the patch did not name the region of the epoch counter");
+    }
+    Ok(())
+}
+
+fn describe_regions(body: &Body<'_>, facts: &mut Facts) {
+    let any_shared = body.regions.any_holds(Contents::ForeignMemory)
+        || body.memories.iter().any(|memory| memory.ty.shared);
     for (region, data) in body.func.dfg.alias_regions.iter() {
-        let name = &*data.description;
-        let mut memories = body.memories.iter().filter(|memory| memory.region == region).peekable();
-        // One shared memory spoils the region for the other imported and exported ones.
-        let private = memories.peek().is_some()
-            && !memories.clone().any(|memory| memory.ty.shared)
-            && !(foreign && name == "PublicMemory");
-        if private {
+        let memories = body.memories.iter().filter(|memory| memory.region == region);
+        let is_private = |contents| match contents {
+            Contents::StoreState => true,
+            // One shared memory spoils the region for the others in it.
+            Contents::LinearMemory => {
+                memories.clone().next().is_some() && memories.clone().all(|it| !it.ty.shared)
+            }
+            Contents::MemoryDefinition => !any_shared,
+            Contents::ForeignMemory | Contents::EpochCounter | Contents::Opaque => false,
+        };
+        let mut contents = body.regions.contents(data.user_id).peekable();
+        if contents.peek().is_some() && contents.all(is_private) {
             for extent in memories.filter_map(|memory| extent(body, memory)) {
                 facts.extent(Some(region), extent);
             }
-        } else if DELICATE_REGIONS.iter().any(|start| name.starts_with(start))
-            || (any_shared && name.starts_with(DEFINITION_REGIONS))
-        {
+        } else {
             facts.shared_region(region);
         }
+    }
+}
+
+fn describe_module(body: &Body<'_>, facts: &mut Facts) {
+    let (survey, name) = (body.survey.downcast_ref::<Survey>(), body.func.name.get_user());
+    if let (Some(survey), Some(FuncKey::DefinedWasmFunction(_, index))) = (survey, name.map(key)) {
+        survey.describe(index.as_u32() as usize, facts);
     }
 }
 
@@ -71,18 +92,6 @@ fn extent(body: &Body<'_>, memory: &Memory) -> Option<Extent> {
     let tunables = body.tunables;
     let guard = if tunables.guard_before_linear_memory { tunables.memory_guard_size } else { 0 };
     Some(Extent::new(follow(&memory.base)?, length).sandbox(guard))
-}
-
-/// Whether a function of another module, whose memories are unknown, may have been inlined. The
-/// callee's name stays declared after its call is gone.
-fn may_hold_foreign_code(body: &Body<'_>) -> bool {
-    let module = |name: &UserExternalName| match key(name) {
-        FuncKey::DefinedWasmFunction(module, _) => Some(module),
-        _ => None,
-    };
-    let own = body.func.name.get_user().and_then(module);
-    let mut called = body.func.params.user_named_funcs().values().filter_map(module);
-    !matches!(body.tunables.inlining, Inlining::No) && called.any(|module| Some(module) != own)
 }
 
 fn describe_interrupts(body: &Body<'_>, facts: &mut Facts) {

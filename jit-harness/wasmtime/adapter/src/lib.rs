@@ -6,125 +6,131 @@
 #![warn(missing_docs)]
 
 mod facts;
-mod output;
-mod settings;
-mod statistics;
+mod survey;
 
-pub use looplift_wasmtime_hook::{Body, LoadChain, Memory, Plugin};
-pub use settings::{Request, Settings};
-pub use statistics::Statistics;
+pub use looplift_runner::{LoopProfile, Profile, Request, Settings, Statistics};
+pub use looplift_wasmtime_hook::{
+    Body, Contents, Installed, LoadChain, Memory, Notes, Plugin, Regions, Survey,
+};
 
-use cranelift_codegen::settings::OptLevel;
-use looplift::{Facts, Optimizer, Report};
+use looplift::Report;
+use looplift::cranelift_codegen::ir::{ExternalName, FuncRef, Function, Inst, InstructionData};
+use looplift::cranelift_codegen::settings::OptLevel;
+use looplift_runner::{Runner, to_stderr};
+use looplift_wasmtime_hook::wasmtime_environ::TripleExt;
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::sync::{Arc, Mutex, Once, OnceLock, PoisonError};
+use std::time::Duration;
 
 /// The plug-in that the `LOOPLIFT*` environment variables ask for.
 pub fn plugin() -> Result<Option<Arc<dyn Plugin>>, String> {
     let settings = Request::from_env().resolve().map_err(|error| format!("looplift: {error}"))?;
+    if settings.as_ref().is_some_and(Settings::traces_guards) {
+        return Err("looplift: `trace-guards` works only in `looplift-wasmtime run`".to_owned());
+    }
     Ok(settings.map(|settings| Arc::new(Adapter::new(settings)) as Arc<dyn Plugin>))
 }
 
 /// looplift, for one engine.
 pub struct Adapter {
-    settings: Settings,
-    /// Optimizers between functions. There are as many as threads have compiled at once.
-    idle: Mutex<Vec<Optimizer>>,
-    statistics: Option<Mutex<Statistics>>,
+    runner: Runner,
+    cache_key: OnceLock<&'static str>,
 }
 
 impl Adapter {
     /// An adapter that keeps no statistics.
     pub fn new(settings: Settings) -> Self {
-        Adapter { settings, idle: Mutex::default(), statistics: None }
+        Adapter { runner: Runner::new(settings), cache_key: OnceLock::new() }
     }
 
     /// An adapter that counts and times its work.
     pub fn with_statistics(settings: Settings) -> Self {
-        Adapter { statistics: Some(Mutex::default()), ..Adapter::new(settings) }
+        Adapter { runner: Runner::with_statistics(settings), cache_key: OnceLock::new() }
+    }
+
+    /// Times its work by `clock`, such as a thread's CPU time, and not by the wall clock.
+    pub fn timed_by(self, clock: fn() -> Duration) -> Self {
+        Adapter { runner: self.runner.timed_by(clock), ..self }
     }
 
     /// The statistics since the last call.
     pub fn take_statistics(&self) -> Statistics {
-        self.statistics.as_ref().map(|all| std::mem::take(&mut *lock(all))).unwrap_or_default()
+        self.runner.take_statistics()
     }
 
-    fn run(&self, body: &mut Body<'_>, facts: &Facts) -> Report {
-        let _blame = NameOnPanic(body.symbol);
-        let mut idle = lock(&self.idle);
-        let mut optimizer = idle
-            .pop()
-            .unwrap_or_else(|| Optimizer::with_options(body.isa, self.settings.options.clone()));
-        // The limit counts the rewrites of one optimizer, so under a limit threads take turns.
-        let turn = self.settings.limited.then_some(idle);
-        let report = optimizer.run_with(body.func, facts);
-        turn.unwrap_or_else(|| lock(&self.idle)).push(optimizer);
-        report
+    /// Optimizes one function, unless it must stay as it is. Under `trace-guards`, the caller has
+    /// to remove its [`guard_traces`].
+    pub fn run(&self, body: &mut Body<'_>) -> Option<Report> {
+        let start = self.runner.now();
+        if must_stay(body) {
+            return None;
+        }
+        let mut facts = facts::gather(body).inspect_err(|why| refuse(body.symbol, why)).ok()?;
+        if let Some(profile) = self.runner.settings().profile() {
+            profile.add_hints(body.func, &mut facts);
+        }
+        Some(self.runner.optimize(body.func, body.symbol, body.isa, &facts, start))
     }
 }
 
 impl Plugin for Adapter {
+    fn survey(&self, wasm: &[u8], offset: u64) -> Result<Survey, String> {
+        let survey = survey::Survey::of(wasm, offset);
+        // A component's adapter modules depend on the engine, and a host may have small modules
+        // of its own. With no loop they have no use for a profile.
+        if let Some(profile) = self.runner.settings().profile().filter(|_| survey.has_loop) {
+            profile.check_module(wasm, offset).map_err(|error| format!("looplift: {error}"))?;
+        }
+        Ok(Arc::new(survey))
+    }
+
     fn optimize(&self, mut body: Body<'_>) {
-        let start = Instant::now();
-        if must_stay(&body) {
-            return;
-        }
-        let facts = facts::gather(&body);
-        let dump = self.settings.dump.as_deref().filter(|_| output::has_loop(body.func));
-        if let Some(directory) = dump {
-            output::dump(directory, "before", &body, &facts);
-        }
-        let report = self.run(&mut body, &facts);
-        if let Some(statistics) = &self.statistics {
-            let elapsed = start.elapsed();
-            lock(statistics).add(&report, elapsed);
-        }
-        if let Some(directory) = dump {
-            output::dump(directory, "after", &body, &facts);
-        }
-        if let Some(format) = self.settings.remarks {
-            output::print_remarks(format, body.symbol, &report);
+        self.run(&mut body);
+        if self.runner.settings().traces_guards() {
+            for (call, _) in guard_traces(body.func) {
+                body.func.layout.remove_inst(call);
+            }
         }
     }
 
     fn cache_key(&self) -> &'static str {
         // Wasmtime wants a static name. Interning bounds the leak by the distinct settings.
         static KEYS: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
-        let key = format!("looplift {} {:?}", env!("CARGO_PKG_VERSION"), self.settings.options);
-        let mut keys = lock(&KEYS);
-        let key = keys.get(key.as_str()).copied().unwrap_or_else(|| key.leak());
-        keys.insert(key);
-        key
+        self.cache_key.get_or_init(|| {
+            let key = self.runner.settings().cache_key();
+            let mut keys = KEYS.lock().unwrap_or_else(PoisonError::into_inner);
+            let key = keys.get(key.as_str()).copied().unwrap_or_else(|| key.leak());
+            keys.insert(key);
+            key
+        })
     }
+}
+
+/// The calls of `%looplift_guard`, which Wasmtime cannot link, and each one's callee.
+pub fn guard_traces(func: &Function) -> Vec<(Inst, FuncRef)> {
+    let name = ExternalName::testcase("looplift_guard");
+    let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
+    let trace = |inst| match func.dfg.insts[inst] {
+        InstructionData::Call { func_ref, .. } if func.dfg.ext_funcs[func_ref].name == name => {
+            Some((inst, func_ref))
+        }
+        _ => None,
+    };
+    insts.filter_map(trace).collect()
 }
 
 /// Whether the engine's settings ask for something that a rewritten loop could spoil.
 fn must_stay(body: &Body<'_>) -> bool {
-    let (flags, dfg) = (body.isa.flags(), &body.func.dfg);
-    let has_floats = || dfg.values().any(|value| dfg.value_type(value).lane_type().is_float());
-    flags.opt_level() == OptLevel::None
+    body.isa.flags().opt_level() == OptLevel::None
         // A debugger expects to see each iteration and each local.
         || body.tunables.debug_native
         || body.tunables.debug_guest
         // Pulley's lowering recognizes bounds checks only in the shape that Wasmtime emits.
-        || wasmtime_environ::TripleExt::is_pulley(body.isa.triple())
-        // Canonicalization runs later, and looplift may choose any NaN payload before then.
-        || (flags.enable_nan_canonicalization() && has_floats())
+        || body.isa.triple().is_pulley()
 }
 
-/// Every value behind these locks is whole at all times, so a panic elsewhere does not matter.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Adds the function's name to a panic, which would otherwise not say what to dump.
-struct NameOnPanic<'a>(&'a str);
-
-impl Drop for NameOnPanic<'_> {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            output::to_stderr(&format!("looplift: panicked in {:?}\n", self.0));
-        }
-    }
+/// Says, once for the process, that a function is compiled as stock Wasmtime would compile it.
+fn refuse(symbol: &str, why: &str) {
+    static SAID: Once = Once::new();
+    SAID.call_once(|| to_stderr(&format!("looplift: not run on {symbol:?} and its like: {why}\n")));
 }

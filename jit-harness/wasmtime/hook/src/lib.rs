@@ -5,8 +5,23 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+#[cfg(not(any(feature = "wasmtime-48", feature = "wasmtime-51")))]
+compile_error!("choose a Wasmtime with one of the features `wasmtime-48` and `wasmtime-51`");
+#[cfg(all(feature = "wasmtime-48", feature = "wasmtime-51"))]
+compile_error!("choose only one Wasmtime: turn default features off to use `wasmtime-51`");
+
+#[cfg(feature = "wasmtime-48")]
+pub use {cranelift_135 as cranelift_codegen, environ_48 as wasmtime_environ};
+#[cfg(all(feature = "wasmtime-51", not(feature = "wasmtime-48")))]
+pub use {cranelift_138 as cranelift_codegen, environ_51 as wasmtime_environ};
+
+mod notes;
+
+pub use notes::{Contents, Installed, Notes, Regions};
+
 use cranelift_codegen::ir::{AliasRegion, Function};
 use cranelift_codegen::isa::TargetIsa;
+use std::any::Any;
 use std::cell::RefCell;
 use std::sync::Arc;
 use wasmtime_environ::Tunables;
@@ -18,7 +33,7 @@ pub type LoadChain = Vec<(u32, Option<AliasRegion>)>;
 pub struct Memory {
     /// Its limits, and whether it is shared.
     pub ty: wasmtime_environ::Memory,
-    /// The region of its contents. All imported and exported memories have the same one.
+    /// The region of its contents. Several memories may have the same one.
     pub region: AliasRegion,
     /// How to load its address.
     pub base: LoadChain,
@@ -34,14 +49,28 @@ pub struct Body<'a> {
     pub symbol: &'a str,
     /// The memories that it uses. If inlining is on, all those of its module.
     pub memories: &'a [Memory],
+    /// What its alias regions hold.
+    pub regions: &'a Regions,
+    /// What [`Plugin::survey`] found in its module.
+    pub survey: &'a (dyn Any + Send + Sync),
     /// The target.
     pub isa: &'a dyn TargetIsa,
     /// The engine's settings.
     pub tunables: &'a Tunables,
 }
 
+/// Whatever a plug-in wants to know about a whole module.
+pub type Survey = Arc<dyn Any + Send + Sync>;
+
 /// A transform of Wasm functions. Wasmtime may call it from several threads at once.
 pub trait Plugin: Send + Sync {
+    /// Reads a core module once, before any of its functions is edited. Their bodies have not been
+    /// validated yet. `offset` is where the module starts in its component, or 0. An error fails
+    /// the compile.
+    fn survey(&self, _wasm: &[u8], _offset: u64) -> Result<Survey, String> {
+        Ok(Arc::new(()))
+    }
+
     /// Edits one function.
     fn optimize(&self, body: Body<'_>);
 

@@ -28,7 +28,7 @@ impl Bounds {
 }
 
 /// The checks that Wasmtime puts in loops.
-#[derive(Clone, Copy, Debug, Default, clap::Args)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::Args)]
 pub struct Mode {
     /// How memory accesses are checked
     #[arg(long, value_enum, default_value_t)]
@@ -39,6 +39,9 @@ pub struct Mode {
     /// Poll for epochs, which advance every 10 ms; the program continues each time
     #[arg(long)]
     pub epoch: bool,
+    /// Give every NaN that an operation makes the same bits, as deterministic hosts do
+    #[arg(long)]
+    pub canonical_nans: bool,
 }
 
 impl Mode {
@@ -47,6 +50,7 @@ impl Mode {
         let mut config = Config::new();
         config.shared_memory(true).wasm_exceptions(true).wasm_function_references(true);
         config.wasm_gc(true).consume_fuel(self.fuel.is_some()).epoch_interruption(self.epoch);
+        config.cranelift_nan_canonicalization(self.canonical_nans);
         match self.bounds {
             Bounds::Guard => &mut config,
             Bounds::Explicit => config.memory_reservation(0).memory_guard_size(0),
@@ -84,7 +88,8 @@ impl fmt::Display for Mode {
         let bounds = format!("{:?}", self.bounds).to_lowercase();
         let fuel = if self.fuel.is_some() { ", fuel" } else { "" };
         let epoch = if self.epoch { ", epoch" } else { "" };
-        write!(f, "{bounds}{fuel}{epoch}")
+        let nans = if self.canonical_nans { ", canonical NaNs" } else { "" };
+        write!(f, "{bounds}{fuel}{epoch}{nans}")
     }
 }
 

@@ -1,6 +1,6 @@
 //! Runs a WASI command.
 
-use crate::Mode;
+use crate::{Artifact, Mode, cpu_time};
 use anyhow::{Context, Result};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -8,10 +8,13 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
-use wasmtime::{Caller, InstancePre, Linker, Module, Store, Trap};
+use wasmtime::component::{self, Component};
+use wasmtime::{Caller, InstancePre, Linker, Module, Store, Trap, UpdateDeadline};
 use wasmtime_wasi::p1::{self, WasiP1Ctx};
+use wasmtime_wasi::p2::bindings::sync::CommandPre;
 use wasmtime_wasi::p2::pipe::MemoryOutputPipe;
 use wasmtime_wasi::{FsPerms, HostMonotonicClock, HostWallClock, I32Exit, WasiCtxBuilder};
+use wasmtime_wasi::{WasiCtxView, WasiView, p2};
 
 /// The most that is captured of one stream. A program that writes more is stopped.
 const MAX_OUTPUT: usize = 1 << 30;
@@ -26,6 +29,10 @@ pub struct Invocation {
     /// Makes runs comparable: output is captured, input is empty, and clocks and random numbers
     /// give the same values each time.
     pub repeatable: bool,
+    /// Drops the program's output, if it is not captured.
+    pub silent: bool,
+    /// The first poll for epochs after this time traps.
+    pub deadline: Option<Instant>,
 }
 
 /// How a run ended.
@@ -58,9 +65,9 @@ pub struct Outcome {
     pub output: [Vec<u8>; 2],
     /// The fuel left, if fuel was on.
     pub fuel_left: Option<u64>,
-    /// The time in `_start`.
-    pub wall_time: Duration,
-    /// The time between `bench.start` and `bench.end`, if the program called them.
+    /// The CPU time in `_start`, or in a component's `run`.
+    pub run_time: Duration,
+    /// The CPU time between `bench.start` and `bench.end`, if the program called them.
     pub bench_time: Option<Duration>,
 }
 
@@ -84,58 +91,131 @@ impl Outcome {
 
 struct State {
     wasi: WasiP1Ctx,
-    bench_start: Option<Instant>,
+    bench_start: Option<Duration>,
     bench_time: Option<Duration>,
 }
 
-/// A module that is linked to WASI and to `bench.start` and `bench.end`.
+impl State {
+    fn start(&mut self) {
+        self.bench_start = Some(cpu_time());
+    }
+
+    fn end(&mut self) {
+        if let Some(start) = self.bench_start.take() {
+            *self.bench_time.get_or_insert_default() += cpu_time() - start;
+        }
+    }
+}
+
+impl WasiView for State {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        self.wasi.ctx()
+    }
+}
+
+/// The functions of the import `bench`.
+const TIMER: [(&str, Timer); 2] = [("start", State::start), ("end", State::end)];
+type Timer = fn(&mut State);
+
+/// An instance's entry point, which returns the exit status.
+type Entry = Box<dyn FnOnce(&mut Store<State>) -> wasmtime::Result<i32>>;
+
+enum Linked {
+    Module(InstancePre<State>),
+    Component(CommandPre<State>),
+}
+
+impl Linked {
+    fn module(module: &Module) -> Result<Self> {
+        let mut linker = Linker::new(module.engine());
+        p1::add_to_linker_sync(&mut linker, |state: &mut State| &mut state.wasi)?;
+        for (name, timer) in TIMER {
+            let call = move |mut caller: Caller<'_, State>| timer(caller.data_mut());
+            linker.func_wrap("bench", name, call)?;
+        }
+        Ok(Linked::Module(linker.instantiate_pre(module)?))
+    }
+
+    fn component(component: &Component) -> Result<Self> {
+        let mut linker = component::Linker::new(component.engine());
+        p2::add_to_linker_sync(&mut linker)?;
+        let mut bench = linker.instance("bench")?;
+        for (name, timer) in TIMER {
+            bench.func_wrap(name, move |mut store, (): ()| {
+                timer(store.data_mut());
+                Ok(())
+            })?;
+        }
+        Ok(Linked::Component(CommandPre::new(linker.instantiate_pre(component)?)?))
+    }
+
+    fn instantiate(&self, store: &mut Store<State>) -> wasmtime::Result<Entry> {
+        Ok(match self {
+            Linked::Module(module) => {
+                let instance = module.instantiate(&mut *store)?;
+                let start = instance.get_typed_func::<(), ()>(store, "_start")?;
+                Box::new(move |store| start.call(store, ()).map(|()| 0))
+            }
+            Linked::Component(component) => {
+                let command = component.instantiate(store)?;
+                Box::new(move |store| Ok(command.wasi_cli_run().call_run(store)?.is_err().into()))
+            }
+        })
+    }
+}
+
+/// A command that is linked to WASI and to `bench.start` and `bench.end`.
 pub struct Program {
-    linked: InstancePre<State>,
+    artifact: Artifact,
+    linked: Linked,
     mode: Mode,
 }
 
 impl Program {
-    /// Links `module`, whose engine must have been configured by `mode`.
-    pub fn new(module: &Module, mode: Mode) -> Result<Self> {
-        let mut linker = Linker::new(module.engine());
-        p1::add_to_linker_sync(&mut linker, |state: &mut State| &mut state.wasi)?;
-        linker.func_wrap("bench", "start", |mut caller: Caller<'_, State>| {
-            caller.data_mut().bench_start = Some(Instant::now());
-        })?;
-        linker.func_wrap("bench", "end", |mut caller: Caller<'_, State>| {
-            let state = caller.data_mut();
-            if let Some(start) = state.bench_start.take() {
-                *state.bench_time.get_or_insert_default() += start.elapsed();
-            }
-        })?;
-        mode.start_clock(module.engine());
-        Ok(Program { linked: linker.instantiate_pre(module)?, mode })
+    /// Links `artifact`, whose engine must have been configured by `mode`.
+    pub fn new(artifact: Artifact, mode: Mode) -> Result<Self> {
+        let linked = match &artifact {
+            Artifact::Module(module) => Linked::module(module)?,
+            Artifact::Component(component) => Linked::component(component)?,
+        };
+        mode.start_clock(artifact.engine());
+        Ok(Program { artifact, linked, mode })
     }
 
-    /// Calls `_start` in a fresh instance.
+    /// Its code.
+    pub fn artifact(&self) -> &Artifact {
+        &self.artifact
+    }
+
+    /// Runs it in a fresh instance.
     pub fn run(&self, invocation: &Invocation) -> Result<Outcome> {
         let pipes = [(); 2].map(|()| MemoryOutputPipe::new(MAX_OUTPUT));
         let state = State { wasi: wasi(invocation, &pipes)?, bench_start: None, bench_time: None };
-        let mut store = Store::new(self.linked.module().engine(), state);
+        let mut store = Store::new(self.artifact.engine(), state);
         self.mode.prepare(&mut store);
+        if let Some(deadline) = invocation.deadline {
+            store.epoch_deadline_callback(move |_| match Instant::now() < deadline {
+                true => Ok(UpdateDeadline::Continue(1)),
+                false => Ok(UpdateDeadline::Interrupt),
+            });
+        }
 
-        let mut wall_time = Duration::ZERO;
+        let mut run_time = Duration::ZERO;
         let result = match self.linked.instantiate(&mut store) {
-            Ok(instance) => {
-                let entry = instance.get_typed_func::<(), ()>(&mut store, "_start")?;
-                let start = Instant::now();
-                let result = entry.call(&mut store, ());
-                wall_time = start.elapsed();
+            Ok(entry) => {
+                let start = cpu_time();
+                let result = entry(&mut store);
+                run_time = cpu_time() - start;
                 result
             }
             Err(error) if error.is::<Trap>() => Err(error),
             Err(error) => return Err(error.into()),
         };
         Ok(Outcome {
-            ending: result.map_or_else(|error| ending(&error), |()| Ending::Exit(0)),
+            ending: result.map_or_else(|error| ending(&error), Ending::Exit),
             output: pipes.map(|pipe| pipe.contents().into()),
             fuel_left: store.get_fuel().ok(),
-            wall_time,
+            run_time,
             bench_time: store.data().bench_time,
         })
     }
@@ -161,6 +241,9 @@ fn wasi(invocation: &Invocation, [stdout, stderr]: &[MemoryOutputPipe; 2]) -> Re
         wasi.stdout(stdout.clone()).stderr(stderr.clone());
         wasi.wall_clock(SteppingClock::default()).monotonic_clock(SteppingClock::default());
         wasi.secure_random(StdRng::seed_from_u64(0));
+        wasi.insecure_random(StdRng::seed_from_u64(1)).insecure_random_seed(0);
+    } else if invocation.silent {
+        wasi.inherit_stdin();
     } else {
         wasi.inherit_stdio();
     }

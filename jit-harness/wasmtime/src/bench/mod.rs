@@ -1,28 +1,29 @@
-//! `bench`: times programs under two compilers in turn, and compares what they do.
-//!
-//! The two alternate, and swap places each round, so that both meet the same machine. A speed-up
-//! is the median of the rounds' ratios: on a shared core, each side's minimum is a matter of luck.
+//! `bench`: times programs under two compilers at once, and compares what they do.
 
+mod race;
 mod table;
 
 use crate::compiler::{Compiler, Cost, Input, about};
 use crate::options::Options;
+use crate::output::progress;
 use crate::{Status, complain, say};
-use anyhow::{Result, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
-use looplift_wasmtime_host::{Bounds, Ending, Invocation, Mode};
+use anyhow::{Result, bail, ensure};
+use looplift_wasmtime_host::{Artifact, Bounds, Ending, Invocation, Mode, Outcome, Program};
+use race::race;
 use serde::Serialize;
+use std::collections::HashSet;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
-/// A module is compiled again each round until its compiles have taken this long.
+/// A module is compiled for as many rounds as fit in this time, and at least one.
 const COMPILE_BUDGET_MS: f64 = 500.0;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     options: Options,
-    /// How many times each side runs each program
+    /// How many times the slower side runs each program
     #[arg(long, value_name = "N", default_value = "5")]
     rounds: NonZeroU32,
     /// What to compare with
@@ -48,7 +49,9 @@ pub struct Args {
 /// One program under one compiler.
 #[derive(Serialize)]
 struct Side {
+    /// The mean CPU time of a run.
     run_ms: f64,
+    runs: usize,
     #[serde(flatten)]
     cost: Cost,
 }
@@ -68,6 +71,8 @@ struct Row {
     ratios: Ratios,
     /// How the two sides' behaviour differed, if it did.
     difference: Option<String>,
+    /// The functions whose machine code differs between the two sides.
+    changed_functions: Vec<String>,
     baseline: Side,
     subject: Side,
 }
@@ -83,8 +88,7 @@ struct Results {
 
 pub fn main(args: &Args) -> Result<Status> {
     let compilers = compilers(args)?;
-    let progress = ProgressBar::new(args.modules.len() as u64);
-    progress.set_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {wide_msg}")?);
+    let progress = progress(args.modules.len());
     let mut status = Status::Success;
     let mut rows = Vec::new();
     for path in &args.modules {
@@ -120,7 +124,8 @@ pub fn main(args: &Args) -> Result<Status> {
 /// The baseline, then the subject.
 fn compilers(args: &Args) -> Result<[Compiler; 2]> {
     let (mode, settings) = (args.options.mode, args.options.settings()?);
-    let metering = if args.baseline_unmetered { Mode::default() } else { mode };
+    let metering =
+        if args.baseline_unmetered { Mode { fuel: None, epoch: false, ..mode } } else { mode };
     let baseline_mode = Mode { bounds: args.baseline_bounds.unwrap_or(mode.bounds), ..metering };
     let baseline_settings = settings.clone().filter(|_| args.baseline == "looplift");
     Ok([Compiler::new(baseline_mode, baseline_settings), Compiler::new(mode, settings)])
@@ -132,50 +137,96 @@ fn measure(
     invocation: &Invocation,
     rounds: NonZeroU32,
 ) -> Result<Row> {
-    let compiled = [compilers[0].program(input)?, compilers[1].program(input)?];
-    let mut costs = [0, 1].map(|at| compiled[at].1.clone());
-    let mut times = [Vec::new(), Vec::new()];
-    let compile_rounds = COMPILE_BUDGET_MS / costs[0].compile_ms;
-    let (mut expected, mut difference) = (None, None);
-    for round in 0..rounds.get() {
-        for at in if round % 2 == 0 { [0, 1] } else { [1, 0] } {
-            if round > 0 && f64::from(round) < compile_rounds {
-                costs[at].keep_faster(compilers[at].compile(input)?.1);
-            }
-            let outcome = compiled[at].0.run(invocation)?;
-            let time = outcome.bench_time.unwrap_or(outcome.wall_time);
-            times[at].push(time.as_secs_f64() * 1e3);
-
-            let Some(expected) = &expected else {
-                ensure!(outcome.ending == Ending::Exit(0), "ended with {}", outcome.ending);
-                expected = Some(outcome);
-                continue;
-            };
-            if let Some(found) = outcome.difference(expected) {
-                ensure!(at == 1, "two runs of the baseline disagree: {found}");
-                difference.get_or_insert(found);
-            }
-        }
+    let (mut programs, mut costs) = (Vec::new(), Vec::new());
+    for compiles in race_compiles(compilers, input, rounds)? {
+        let (artifact, mut cost) = compiles[0].clone();
+        cost.compile_ms = mean(compiles.iter().map(|compile| compile.1.compile_ms));
+        cost.statistics.looplift_ms = mean(compiles.iter().map(|it| it.1.statistics.looplift_ms));
+        cost.statistics.loop_free_ms = mean(compiles.iter().map(|it| it.1.statistics.loop_free_ms));
+        programs
+            .push(Program::new(artifact.expect("the first is kept"), compilers[costs.len()].mode)?);
+        costs.push(cost);
     }
-    let [baseline, subject] =
-        [0, 1].map(|at| Side { run_ms: median(times[at].clone()), cost: costs[at].clone() });
+
+    // Each side is compared with its own first run, so that no other output has to be kept.
+    let firsts: [OnceLock<Outcome>; 2] = Default::default();
+    let runs = race(rounds.get(), |at| {
+        let outcome = programs[at].run(invocation)?;
+        ensure!(at == 1 || outcome.ending == Ending::Exit(0), "ended with {}", outcome.ending);
+        let drift = outcome.difference(firsts[at].get_or_init(|| outcome.clone()));
+        Ok((outcome.bench_time.unwrap_or(outcome.run_time).as_secs_f64() * 1e3, drift))
+    })?;
+    let drift = |at: usize| runs[at].iter().find_map(|run| run.1.clone());
+    if let Some(found) = drift(0) {
+        bail!("two runs of the baseline disagree: {found}");
+    }
+    let [expected, found] = firsts.map(|first| first.into_inner().expect("each side has run"));
+    let difference = found.difference(&expected).or_else(|| drift(1));
+
+    let [baseline, subject] = [0, 1].map(|at| Side {
+        run_ms: mean(runs[at].iter().map(|run| run.0)),
+        runs: runs[at].len(),
+        cost: costs[at].clone(),
+    });
     let ratios = Ratios {
-        speedup: median(times[0].iter().zip(&times[1]).map(|(old, new)| old / new).collect()),
+        speedup: baseline.run_ms / subject.run_ms,
         compile_ratio: subject.cost.compile_ms / baseline.cost.compile_ms,
         code_ratio: subject.cost.code_bytes as f64 / baseline.cost.code_bytes as f64,
     };
-    Ok(Row { name: name(input.path), ratios, difference, baseline, subject })
+    let same_mode = compilers[0].mode == compilers[1].mode;
+    let changed_functions = changed_functions(&programs, same_mode.then_some(&subject.cost));
+    Ok(Row { name: name(input.path), ratios, difference, changed_functions, baseline, subject })
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    (values[(values.len() - 1) / 2] * values[values.len() / 2]).sqrt()
+/// One compile's cost, and its code if it was its side's first.
+type Compiled = (Option<Artifact>, Cost);
+
+fn race_compiles(
+    compilers: &[Compiler; 2],
+    input: &Input<'_>,
+    rounds: NonZeroU32,
+) -> Result<[Vec<Compiled>; 2]> {
+    let kept: [OnceLock<()>; 2] = Default::default();
+    let compile = |at: usize| {
+        let (artifact, cost) = compilers[at].compile(input)?;
+        Ok((kept[at].set(()).ok().map(|()| artifact), cost))
+    };
+    let mut compiles = race(1, compile)?;
+    let fitting = (COMPILE_BUDGET_MS / compiles[0][0].1.compile_ms) as u32;
+    if let more @ 1.. = fitting.min(rounds.get() - 1) {
+        compiles.iter_mut().zip(race(more, compile)?).for_each(|(all, more)| all.extend(more));
+    }
+    Ok(compiles)
+}
+
+/// The subject's functions whose machine code is not the baseline's. The bytes of a call differ
+/// when its callee has moved, so if looplift is the only difference, its `cost` has the last word.
+fn changed_functions(programs: &[Program], cost: Option<&Cost>) -> Vec<String> {
+    let rewritten: Option<HashSet<&str>> = cost.map(|cost| {
+        let symbols = cost.statistics.rewritten.iter();
+        symbols
+            .map(|symbol| symbol.match_indices(']').nth(1).map_or("", |end| &symbol[..=end.0]))
+            .collect()
+    });
+    let [before, after] = [0, 1].map(|at| programs[at].artifact().functions());
+    let differing = before.into_iter().zip(after).filter(|(old, new)| old.1 != new.1);
+    let name = |(_, (function, _)): (_, (wasmtime::ModuleFunction, _))| {
+        let (module, index) = (function.module.as_u32(), function.index.as_u32());
+        let symbol = format!("wasm[{module}]::function[{index}]");
+        let changed = rewritten.as_ref().is_none_or(|all| all.contains(&*symbol));
+        changed.then(|| function.name.unwrap_or(symbol))
+    };
+    differing.filter_map(name).collect()
+}
+
+fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
+    let count = values.len() as f64;
+    values.sum::<f64>() / count
 }
 
 fn geomean(rows: &[Row]) -> Ratios {
-    let mean = |ratio: fn(&Ratios) -> f64| {
-        (rows.iter().map(|row| ratio(&row.ratios).ln()).sum::<f64>() / rows.len() as f64).exp()
-    };
+    let mean =
+        |ratio: fn(&Ratios) -> f64| mean(rows.iter().map(|row| ratio(&row.ratios).ln())).exp();
     Ratios {
         speedup: mean(|ratios| ratios.speedup),
         compile_ratio: mean(|ratios| ratios.compile_ratio),

@@ -15,12 +15,35 @@ pub fn render(results: &Results, markdown: bool) -> String {
     rows.push(["Geometric mean".to_owned(), blank(), blank(), speedup, compile, code, blank()]);
 
     let Results { subject, baseline, rounds, .. } = results;
-    let mut lines = vec![format!("{subject} against {baseline}, median of {rounds}"), blank()];
+    let mut lines = vec![
+        format!("{subject} against {baseline}, mean CPU time of at least {rounds} runs"),
+        blank(),
+    ];
     lines.extend(if markdown { markdown_lines(&rows) } else { aligned_lines(&rows) });
+    lines.push(blank());
+    lines.extend(results.modules.iter().map(|row| changes(row, markdown)));
     for row in &results.modules {
         lines.extend(row.difference.iter().map(|how| format!("\n{}: DIFFERS: {how}", row.name)));
     }
     lines.join("\n")
+}
+
+/// Which functions changed. Cranelift does not align loops, so the others' times still vary with
+/// where they land.
+fn changes(row: &Row, markdown: bool) -> String {
+    const SHOWN: usize = 4;
+    let all = &row.changed_functions;
+    let names: Vec<_> =
+        all.iter().take(SHOWN).map(|name| name.escape_debug().to_string()).collect();
+    let rest = match all.len() - names.len() {
+        0 => String::new(),
+        more => format!(" and {more} more"),
+    };
+    let line = match all.len() {
+        0 => format!("{}: no function's code changed, so any difference is noise", row.name),
+        _ => format!("{}: code is unchanged except in {}{rest}", row.name, names.join(", ")),
+    };
+    if markdown { format!("- {}", escape(&line)) } else { line }
 }
 
 fn cells(row: &Row, markdown: bool) -> Cells {

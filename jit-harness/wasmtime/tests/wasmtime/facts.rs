@@ -1,38 +1,54 @@
 //! What the adapter tells looplift, read back from its dumps, and what it tells Wasmtime's cache.
 
 use crate::machine::*;
-use looplift::Facts;
 use looplift_wasmtime_adapter::Request;
 use looplift_wasmtime_host::{Bounds, Mode, engine};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use wasmtime::{Config, Engine, Inlining, Module, OptLevel};
 
-/// The facts of the first function that `compile` dumps, which must parse, with each region's
-/// description in place of its number. `None` if nothing was dumped.
-fn dumped_facts(config: &Config, compile: impl Fn(&Engine)) -> Option<Vec<String>> {
+/// The dump of each function that has a loop, before looplift and in order.
+pub fn dumps(config: &Config, compile: impl Fn(&Engine)) -> Vec<String> {
     let directory = tempfile::tempdir().unwrap();
     let request = Request { dump: Some(directory.path().to_owned()), ..Request::default() };
     compile(&engine_with(config, &adapter(&request)));
     let mut paths: Vec<_> =
         directory.path().read_dir().unwrap().map(|e| e.unwrap().path()).collect();
+    paths.retain(|path| path.to_string_lossy().ends_with(".before.clif"));
     paths.sort();
-    let all: Vec<Vec<String>> =
-        paths.iter().map(|path| parse(&std::fs::read_to_string(path).unwrap())).collect();
-    all.into_iter().next()
+    paths.iter().map(|path| std::fs::read_to_string(path).unwrap()).collect()
 }
 
-fn parse(dump: &str) -> Vec<String> {
-    let func = &cranelift_reader::parse_functions(dump).unwrap()[0];
-    let mut facts = Facts::new();
-    for line in dump.lines().filter_map(|line| line.trim().strip_prefix("; fact: ")) {
-        facts.parse_line(line, func).unwrap();
+pub fn fact_lines(dump: &str) -> impl Iterator<Item = &str> {
+    dump.lines().filter_map(|line| line.trim().strip_prefix("; fact: "))
+}
+
+/// The facts of the first function that `compile` dumps, but for those that every function has.
+fn dumped_facts(config: &Config, compile: impl Fn(&Engine)) -> Option<Vec<String>> {
+    let dump = dumps(config, compile).into_iter().next()?;
+    #[cfg(feature = "replay")]
+    {
+        let func = &cranelift_reader::parse_functions(&dump).unwrap()[0];
+        fact_lines(&dump)
+            .for_each(|line| _ = looplift::Facts::new().parse_line(line, func).unwrap());
     }
-    let mut text = facts.to_string();
-    // Highest first, so that `region1` does not match in `region10`.
-    for (region, data) in func.dfg.alias_regions.iter().collect::<Vec<_>>().into_iter().rev() {
-        text = text.replace(&region.to_string(), data.description.split('(').next().unwrap());
-    }
-    text.lines().map(str::to_owned).collect()
+    let facts =
+        fact_lines(&dump).filter(|it| !it.contains("module-share") && !it.contains("recurse"));
+    let describe = |word: &str| match word.split_once("region") {
+        Some((start, number)) => format!("{start}{}", description(&dump, number)),
+        None => word.to_owned(),
+    };
+    let words = |fact: &str| {
+        fact.split(' ')
+            .map(|it| it.split("->").map(describe).collect::<Vec<_>>().join("->"))
+            .collect::<Vec<_>>()
+    };
+    Some(facts.map(|fact| words(fact).join(" ")).collect())
+}
+
+/// How a dump describes the region with this number. From Wasmtime 49 on, that is empty.
+fn description<'a>(dump: &'a str, number: &str) -> &'a str {
+    let declaration = dump.split_once(&format!("region{number} = ")).unwrap().1;
+    declaration.split(['"', '(']).nth(1).unwrap()
 }
 
 fn facts_of(config: &Config, wat: &str) -> Option<Vec<String>> {
@@ -43,10 +59,25 @@ fn kernel_facts(mode: Mode, memories: &str) -> Vec<String> {
     facts_of(&mode.config(), &kernels(memories)).unwrap()
 }
 
-/// Asserts one fact for each pattern, in order. In a pattern, `*` stands for any text.
+/// Asserts one fact for each pattern, in order. In a pattern, `*` stands for any text. Where regions
+/// have no descriptions, those in the patterns are left out.
 #[track_caller]
 fn expect(facts: &[String], patterns: &[&str]) {
-    let matches = |(fact, pattern): (&String, &&str)| {
+    let names = [
+        "VMMemoryDefinition+0x0",
+        "VMMemoryDefinition+0x8",
+        "+0x8",
+        "PublicMemory",
+        "DefinedMemory",
+        "EpochCounter",
+    ];
+    let described = facts.iter().any(|fact| fact.contains(char::is_uppercase));
+    let erase = |pattern: &&str| {
+        let names = names.iter().filter(|_| !described);
+        names.fold(pattern.to_string(), |pattern, name| pattern.replace(name, ""))
+    };
+    let patterns = &patterns.iter().map(erase).collect::<Vec<_>>();
+    let matches = |(fact, pattern): (&String, &String)| {
         let after = |rest: &str, part| Some(rest.split_once(part)?.1.to_owned());
         let rest = pattern.split('*').try_fold(fact.clone(), |rest, part| after(&rest, part));
         rest.is_some_and(|rest| rest.is_empty() || pattern.ends_with('*'))
@@ -101,7 +132,19 @@ fn the_gc_heap_is_left_alone() {
         (loop $next
           (array.set $words (local.get $array) (local.get $n) (local.get $n))
           (br_if $next (local.tee $n (i32.sub (local.get $n) (i32.const 1)))))))";
-    expect(&facts_of(&Mode::default().config(), wat).unwrap(), &["shared GcHeap"]);
+    let dump =
+        &dumps(&Mode::default().config(), |engine| drop(Module::new(engine, wat).unwrap()))[0];
+    // Only accesses to the heap can trap.
+    let accesses = dump.lines().filter(|it| it.contains("load.") || it.contains("store"));
+    let heap: Vec<&str> = accesses.filter(|it| it.contains(" user")).collect();
+    assert!(heap.iter().any(|line| line.contains("store")), "{dump}");
+    for line in heap {
+        let region = line.split(' ').find(|word| word.starts_with("region")).unwrap();
+        assert!(
+            fact_lines(dump).any(|fact| fact == format!("shared {region}")),
+            "{line} in {dump}"
+        );
+    }
 }
 
 #[test]
@@ -116,22 +159,25 @@ fn code_inlined_from_another_module_may_use_a_shared_memory() {
     let mut config = Mode::default().config();
     config.compiler_inlining(Inlining::Yes);
     let compile = |engine: &Engine| drop(wasmtime::component::Component::new(engine, wat).unwrap());
-    expect(&dumped_facts(&config, compile).unwrap(), &SHARED);
+    let facts = dumped_facts(&config, compile).unwrap();
+    if facts[0].starts_with("extent") {
+        // This Wasmtime tells the two memories apart.
+        expect(&facts, &["extent *", "shared *", "shared *", "shared *"]);
+    } else {
+        expect(&facts, &SHARED);
+    }
 }
 
 #[test]
 fn some_engine_settings_keep_looplift_out() {
-    let offered = |body: &str, configure: fn(&mut Config) -> &mut Config| {
-        let wat = format!("(module (memory 1) (func (loop {body} (br 0))))");
-        facts_of(configure(&mut Mode::default().config()), &wat).is_some()
+    let offered = |configure: fn(&mut Config) -> &mut Config| {
+        let wat = "(module (func (loop (br 0))))";
+        facts_of(configure(&mut Mode::default().config()), wat).is_some()
     };
-    let floats = "(f32.store (i32.const 0) (f32.sqrt (f32.load (i32.const 0))))";
-    assert!(offered(floats, |config| config));
-    assert!(!offered(floats, |config| config.cranelift_nan_canonicalization(true)));
-    assert!(offered("", |config| config.cranelift_nan_canonicalization(true)));
-    assert!(!offered("", |config| config.cranelift_opt_level(OptLevel::None)));
-    assert!(!offered("", |config| config.debug_info(true)));
-    assert!(!offered("", |config| config.target("pulley64").unwrap()));
+    assert!(offered(|config| config));
+    assert!(!offered(|config| config.cranelift_opt_level(OptLevel::None)));
+    assert!(!offered(|config| config.debug_info(true)));
+    assert!(!offered(|config| config.target("pulley64").unwrap()));
 }
 
 #[test]

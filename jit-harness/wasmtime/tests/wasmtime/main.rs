@@ -6,3 +6,5 @@ mod facts;
 mod fuel;
 mod machine;
 mod memories;
+mod promises;
+mod recursion;

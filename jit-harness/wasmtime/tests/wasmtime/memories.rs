@@ -35,7 +35,8 @@ fn sweep(memories: &str, end: i64) {
 fn the_kernels_are_rewritten_in_every_mode() {
     for bounds in Bounds::ALL {
         for (fuel, epoch) in [(None, false), (Some(0), false), (None, true)] {
-            let (mode, adapter) = (Mode { bounds, fuel, epoch }, adapter(&Request::default()));
+            let (mode, adapter) =
+                (Mode { bounds, fuel, epoch, ..Mode::default() }, adapter(&Request::default()));
             Module::new(&engine_with(&mode.config(), &adapter), kernels(ONE_PAGE)).unwrap();
             let statistics = adapter.take_statistics();
             assert!(statistics.applied.contains_key("vectorize"), "{mode}: {statistics:?}");

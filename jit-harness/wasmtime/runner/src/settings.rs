@@ -1,8 +1,12 @@
 //! Settings from environment variables and from a command line.
 
+use crate::Profile;
 use crate::output::Format;
 use looplift::{Options, Pass};
 use std::path::PathBuf;
+use std::sync::Arc;
+
+const TRACE_GUARDS: &str = "trace-guards";
 
 /// Settings as text, each under the name of its variable.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +25,8 @@ pub struct Request {
     pub remarks: Option<String>,
     /// `LOOPLIFT_DUMP`: a directory for the CLIF of each function that has a loop.
     pub dump: Option<PathBuf>,
+    /// `LOOPLIFT_PROFILE`: a file that `looplift-wasmtime profile` wrote.
+    pub profile: Option<PathBuf>,
 }
 
 /// A [`Request`] that has been checked.
@@ -30,6 +36,32 @@ pub struct Settings {
     pub(crate) limited: bool,
     pub(crate) remarks: Option<Format>,
     pub(crate) dump: Option<PathBuf>,
+    traces_guards: bool,
+    profile: Option<Arc<Profile>>,
+}
+
+impl Settings {
+    /// The profile to take hints from.
+    pub fn profile(&self) -> Option<&Profile> {
+        self.profile.as_deref()
+    }
+
+    /// Whether guards call `%looplift_guard`, which no runtime can link.
+    pub fn traces_guards(&self) -> bool {
+        self.traces_guards
+    }
+
+    /// The same settings with `trace-guards=1`.
+    pub fn tracing_guards(mut self) -> Self {
+        self.options.set(TRACE_GUARDS, "1").expect("it is an option");
+        Settings { traces_guards: true, ..self }
+    }
+
+    /// Text that differs whenever the output may, for the key of a runtime's cache.
+    pub fn cache_key(&self) -> String {
+        let profile = self.profile().map(Profile::digest);
+        format!("looplift {} {:?} {profile:?}", env!("CARGO_PKG_VERSION"), self.options)
+    }
 }
 
 impl Request {
@@ -45,6 +77,7 @@ impl Request {
             limit: text("LOOPLIFT_LIMIT"),
             remarks: text("LOOPLIFT_REMARKS"),
             dump: raw("LOOPLIFT_DUMP").map(PathBuf::from),
+            profile: raw("LOOPLIFT_PROFILE").map(PathBuf::from),
         }
     }
 
@@ -73,12 +106,16 @@ impl Request {
             options.enable(pass, false);
         }
         let remarks = self.remarks.as_deref().map(Format::parse).transpose()?;
+        let profile = self.profile.as_deref().map(Profile::read).transpose()?.map(Arc::new);
         if let Some(directory) = &self.dump {
             std::fs::create_dir_all(directory)
                 .map_err(|error| format!("cannot create {}: {error}", directory.display()))?;
         }
         let limited = pairs.iter().any(|pair| pair.0 == "limit");
-        Ok(Some(Settings { options, limited, remarks, dump: self.dump.clone() }))
+        let tracing = pairs.iter().rfind(|pair| pair.0 == TRACE_GUARDS);
+        let traces_guards = tracing.is_some_and(|pair| pair.1.parse() != Ok(0));
+        let dump = self.dump.clone();
+        Ok(Some(Settings { options, limited, remarks, dump, traces_guards, profile }))
     }
 }
 

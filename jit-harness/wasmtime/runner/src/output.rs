@@ -1,9 +1,8 @@
 //! Remarks and CLIF dumps.
 
-use cranelift_codegen::Context;
-use cranelift_codegen::ir::Function;
+use looplift::cranelift_codegen::Context;
+use looplift::cranelift_codegen::ir::Function;
 use looplift::{Facts, Remark, Report};
-use looplift_wasmtime_hook::Body;
 use std::io::Write;
 use std::path::Path;
 
@@ -40,7 +39,7 @@ pub fn print_remarks(format: Format, symbol: &str, report: &Report) {
     to_stderr(&report.remarks().iter().map(line).collect::<String>());
 }
 
-/// Wasmtime's source locations are byte offsets into the module.
+/// Source locations are byte offsets into the module.
 fn offset(remark: &Remark) -> Option<u32> {
     (!remark.srcloc().is_default()).then(|| remark.srcloc().bits())
 }
@@ -79,16 +78,16 @@ pub fn has_loop(func: &Function) -> bool {
 }
 
 /// Writes `wasm[0]::function[7]::main` to `0-7-main.STAGE.clif`, with its facts.
-pub fn dump(directory: &Path, stage: &str, body: &Body<'_>, facts: &Facts) {
-    let symbol = body.symbol.replacen("wasm[", "", 1).replacen("function[", "", 1);
-    let words = symbol.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+pub fn dump(directory: &Path, stage: &str, func: &Function, symbol: &str, facts: &Facts) {
+    let name = symbol.replacen("wasm[", "", 1).replacen("function[", "", 1);
+    let words = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let mut stem = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
     stem.truncate(MAX_STEM);
 
     let facts: String = facts.to_string().lines().map(|f| format!("    ; fact: {f}\n")).collect();
-    let clif = body.func.display().to_string().replacen('\n', &format!("\n{facts}"), 1);
+    let clif = func.display().to_string().replacen('\n', &format!("\n{facts}"), 1);
     let path = directory.join(format!("{stem}.{stage}.clif"));
-    if let Err(error) = std::fs::write(&path, format!("; {}\n{clif}", body.symbol.escape_debug())) {
+    if let Err(error) = std::fs::write(&path, format!("; {}\n{clif}", symbol.escape_debug())) {
         to_stderr(&format!("looplift: cannot write {}: {error}\n", path.display()));
     }
 }

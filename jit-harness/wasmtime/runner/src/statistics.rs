@@ -26,10 +26,13 @@ pub struct Statistics {
     pub applied: BTreeMap<&'static str, usize>,
     /// For each reason, the unchanged loops for which it was given. A loop may have several.
     pub left_alone: BTreeMap<&'static str, usize>,
+    /// The symbols of the functions that were rewritten.
+    #[serde(skip)]
+    pub rewritten: Vec<String>,
 }
 
 impl Statistics {
-    pub(crate) fn add(&mut self, report: &Report, time: Duration) {
+    pub(crate) fn add(&mut self, symbol: &str, report: &Report, time: Duration) {
         let ms = time.as_secs_f64() * 1e3;
         self.looplift_ms += ms;
         self.functions += 1;
@@ -40,6 +43,9 @@ impl Statistics {
         self.loops += report.loops().len();
         self.loops_changed += report.loops_changed();
         self.rewrites += u64::from(report.rewrites());
+        if report.rewrites() > 0 {
+            self.rewritten.push(symbol.to_owned());
+        }
 
         let applied = || report.remarks().iter().filter(|remark| remark.applied());
         let changed: BTreeSet<_> = applied().map(Remark::header).collect();
