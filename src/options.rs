@@ -52,6 +52,9 @@ macro_rules! options {
             /// The keys that [`set`](Options::set) takes, each with its meaning.
             pub const KEYS: &[(&str, &str)] = &[
                 ("level", "`cheap`, `default` or `numeric`. Resets every other setting."),
+                ("passes", "The only transforms to run, joined by `+`, or `none`."),
+                ("enable", "Transforms to turn on, joined by `+`."),
+                ("disable", "Transforms to turn off, joined by `+`."),
                 $(($key, $help)),*
             ];
 
@@ -118,6 +121,8 @@ impl Default for Options {
 /// ```
 /// let options: looplift::Options = "level=cheap, verify=1".parse()?;
 /// assert!(!options.is_enabled(looplift::Pass::Unroll));
+/// let options: looplift::Options = "disable=peel+tile".parse()?;
+/// assert!(!options.is_enabled(looplift::Pass::Tile));
 /// assert!("verify".parse::<looplift::Options>().is_err());
 /// # Ok::<(), looplift::SettingError>(())
 /// ```
@@ -166,6 +171,19 @@ impl Options {
             });
             return Ok(self);
         }
+        if matches!(key, "passes" | "enable" | "disable") {
+            let names = value.split('+').map(str::trim).filter(|&name| name != "none");
+            let passes: Option<Vec<Pass>> = names.map(Pass::from_name).collect();
+            let known: Vec<&str> = Pass::ALL.iter().map(|pass| pass.name()).collect();
+            let passes = passes.ok_or_else(|| bad(&format!("some of {}", known.join("+"))))?;
+            if key == "passes" {
+                self.enabled = 0;
+            }
+            for pass in passes {
+                self.enable(pass, key != "disable");
+            }
+            return Ok(self);
+        }
         let Some((field, max)) = self.number(key) else {
             let keys: Vec<&str> = Options::KEYS.iter().map(|entry| entry.0).collect();
             let keys = keys.join(", ");
@@ -174,6 +192,12 @@ impl Options {
         let number = value.parse().ok().filter(|&number| number <= max);
         *field = number.ok_or_else(|| bad(&format!("a whole number from 0 to {max}")))?;
         Ok(self)
+    }
+
+    /// These settings with only the transforms of `level`, if that turns some off and leaves some on.
+    pub(crate) fn restricted_to(&self, level: Level) -> Option<Options> {
+        let enabled = self.enabled & Options::new(level).enabled;
+        (enabled != self.enabled && enabled != 0).then(|| Options { enabled, ..self.clone() })
     }
 
     /// Whether profitability is to be ignored.

@@ -56,6 +56,7 @@ passes! {
     Jam "jam" Default "Runs several iterations of an outer loop side by side.",
     Vectorize "vectorize" Default "Runs iterations of an inner or outer loop in vector lanes.",
     PartialUnroll "partial-unroll" Default "Unrolls a counted loop by a small factor, with a remainder.",
+    Thread "thread" Cheap "Sends an edge past a branch whose outcome it decides.",
 }
 
 impl Pass {

@@ -135,6 +135,27 @@ impl Report {
         }
     }
 
+    /// The present end of the report.
+    pub(crate) fn mark(&self) -> usize {
+        self.remarks.len()
+    }
+
+    pub(crate) fn applied_since(&self, mark: usize) -> impl Iterator<Item = Pass> {
+        self.remarks[mark..].iter().filter(|remark| remark.applied).filter_map(Remark::pass)
+    }
+
+    /// Turns the rewrites since `mark`, which have been undone, into refusals for this reason.
+    /// With no reason, it drops them.
+    pub(crate) fn retract(&mut self, mark: usize, reason: Option<Note>) {
+        for remark in self.remarks.split_off(mark) {
+            match reason {
+                _ if !remark.applied => self.remarks.push(remark),
+                Some(note) => self.add(Remark { applied: false, note, ..remark }),
+                None => {}
+            }
+        }
+    }
+
     /// The decisions, in the order they were taken.
     pub fn remarks(&self) -> &[Remark] {
         &self.remarks
@@ -151,7 +172,7 @@ impl Report {
         applied.map(|remark| remark.header).collect::<rustc_hash::FxHashSet<_>>().len()
     }
 
-    /// The number of rewrites, as the `limit` option counts them.
+    /// The number of rewrites, as the `limit` option counts them: with those that were undone.
     pub fn rewrites(&self) -> u32 {
         self.rewrites
     }

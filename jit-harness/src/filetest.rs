@@ -50,7 +50,10 @@ pub fn run(path: &Path, settings: &Settings, timeout: Duration) -> Result<Status
         if let Some(mut failure) = verdict.failure.take() {
             match failure.kind {
                 FailureKind::Input => return Err(failure.into()),
-                FailureKind::Panic | FailureKind::Invalid | FailureKind::Mismatch => {
+                FailureKind::Panic
+                | FailureKind::Invalid
+                | FailureKind::Mismatch
+                | FailureKind::Guarantee => {
                     if let Some(blame) = oracle::first_bad_rewrite(&case, &options, target, timeout)
                     {
                         failure.message += &format!("\n{blame}");

@@ -12,12 +12,15 @@
 //! ```
 
 pub mod bench;
+mod blame;
 pub mod case;
 pub mod cli;
 pub mod cross;
 pub mod expect;
+pub mod failure;
 pub mod filetest;
 pub mod fuzz;
+pub mod guarantees;
 pub mod html;
 pub mod jit;
 mod machine_code;

@@ -1,7 +1,7 @@
 //! Runs the library over a whole case.
 
 use crate::case::{Case, CaseFunction};
-use crate::oracle::{Failure, FailureKind};
+use crate::failure::{Failure, FailureKind};
 use crate::panics;
 use anyhow::{Result, anyhow};
 use cranelift_codegen::ir::Function;
@@ -31,6 +31,9 @@ pub fn optimize(case: &Case, options: &Options, isa: &dyn TargetIsa) -> Result<O
             .map_err(|error| {
                 fail(FailureKind::Invalid, format!("the output is invalid: {error}"))
             })?;
+        if report.loops_changed() == 0 && func != function.func {
+            return Err(fail(FailureKind::Invalid, "it changed, but no remark says so".to_owned()));
+        }
         optimized.functions.push(func);
         optimized.reports.push(report);
     }

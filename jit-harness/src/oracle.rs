@@ -5,13 +5,14 @@
 //! deleting or moving code. Any number of threads may check at once; each keeps one sandbox.
 
 use crate::case::{Case, Check, Expected};
+pub use crate::failure::{Failure, FailureKind};
+use crate::guarantees;
 use crate::jit::{Outcome, Program, Sandbox, Trace, loses_a_store};
 use crate::optimize::{Optimized, optimize};
 use crate::remarks;
 use crate::target::Target;
 use cranelift_codegen::ir::{Function, TrapCode};
 use looplift::{Options, Report};
-use std::fmt;
 use std::time::Duration;
 
 /// The processor time that one call may take by default.
@@ -20,55 +21,6 @@ pub const TIMEOUT: Duration = Duration::from_secs(10);
 const HANG: Duration = Duration::from_millis(100);
 /// Verifying after each rewrite takes quadratic time, so a larger function is verified at the end.
 const MAX_VERIFIED_INSTS: usize = 5000;
-
-/// Whose fault a failure is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum FailureKind {
-    /// The original does not verify, compile or link.
-    Input,
-    /// The original crashes, hangs, or does not do what the file says.
-    Original,
-    /// The original differs between Cranelift's own optimization levels.
-    Cranelift,
-    /// The optimizer panicked, which includes its own verification after each rewrite.
-    Panic,
-    /// The optimized function does not verify or compile.
-    Invalid,
-    /// The optimized function behaves differently.
-    Mismatch,
-    /// An `expect:` line does not hold.
-    Expectation,
-}
-
-/// Why a case failed. The message starts with the file and line.
-#[derive(Clone, Debug)]
-pub struct Failure {
-    pub kind: FailureKind,
-    pub message: String,
-}
-
-impl Failure {
-    pub fn new(kind: FailureKind, case: &Case, line: usize, message: impl fmt::Display) -> Self {
-        Failure { kind, message: format!("{}:{line}: {message}", case.name) }
-    }
-
-    /// Whether a check found something wrong, as opposed to the input being unusable.
-    pub fn is_finding(&self) -> bool {
-        self.kind != FailureKind::Input
-    }
-
-    fn input(error: anyhow::Error) -> Self {
-        Failure { kind: FailureKind::Input, message: format!("{error:#}") }
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Failure {}
 
 /// What checking a case found.
 #[derive(Default)]
@@ -147,7 +99,10 @@ fn decide(
             Err(failure) => return Err(failure),
         }
     }
-    Ok(())
+    match none {
+        Some(_) => guarantees::check(case, &verdict.functions, target, &target.none, timeout),
+        None => Ok(()),
+    }
 }
 
 /// Whether a read-only page stops this check in `program`.

@@ -29,13 +29,29 @@ pub const SHAPES: &[Shape] = &[
     Shape { name: "depth, within budget", largest: 200, write: nested },
 ];
 
+/// Shapes that gain from a fast copy again and again, and so press on the budgets.
+pub const COSTLY: &[Shape] = &[
+    Shape { name: "64x64x64 products in a function", largest: 1000, write: constant_products },
+    Shape { name: "loops over 100 memories", largest: 10_000, write: many_memories },
+    Shape { name: "nests of depth 8", largest: 500, write: deep_nests },
+];
+
+/// One function of a module in which each is a matrix product.
+pub const PRODUCT: Shape =
+    Shape { name: "functions of one product", largest: 3000, write: |w, _| product(w, 2) };
+
+const MEMORIES: usize = 100;
+
 impl Shape {
     /// The function at this size.
     pub fn build(&self, size: usize) -> Function {
-        let mut writer = Writer { text: String::new(), values: 4, blocks: 1, headers: Vec::new() };
+        let mut writer =
+            Writer { text: String::new(), values: 4, blocks: 1, regions: 0, headers: Vec::new() };
         (self.write)(&mut writer, size);
+        let regions = (0..writer.regions).map(|n| format!("region{n} = {n} \"memory\"\n"));
+        let regions: String = regions.collect();
         let text = format!(
-            "function %large(i64, i64, i64) {{\nblock0(v0: i64, v1: i64, v2: i64):\n\
+            "function %large(i64, i64, i64) {{\n{regions}block0(v0: i64, v1: i64, v2: i64):\n\
              v3 = iconst.i64 0\nv4 = iconst.i64 8\n{}jump block1\nblock1:\nreturn\n}}",
             writer.text
         );
@@ -50,6 +66,8 @@ struct Writer {
     /// The highest numbers in use.
     values: usize,
     blocks: usize,
+    /// How many alias regions are in use.
+    regions: usize,
     /// The headers of the open loops.
     headers: Vec<usize>,
 }
@@ -88,8 +106,12 @@ impl Writer {
     }
 
     fn close(&mut self, i: usize) {
+        self.close_at(i, 2);
+    }
+
+    fn close_at(&mut self, i: usize, bound: usize) {
         let next = self.value(format_args!("iadd v{i}, v4"));
-        let more = self.value(format_args!("icmp ult v{next}, v2"));
+        let more = self.value(format_args!("icmp ult v{next}, v{bound}"));
         let header = self.headers.pop().expect("an open loop");
         self.branch(more, &format!("block{header}(v{next})"));
     }
@@ -153,4 +175,50 @@ fn accesses(w: &mut Writer, count: usize) {
             w.line(format_args!("store notrap v{value}, v{to}+{offset}"));
         }
     });
+}
+
+/// `v0 += v1 * v1`, for square matrices of `f64` whose rows have as many bytes as the value `row`.
+fn product(w: &mut Writer, row: usize) {
+    let three = w.value(format_args!("iconst.i64 3"));
+    let side = w.value(format_args!("ushr v{row}, v{three}"));
+    let [i, j, k] = [(); 3].map(|()| w.open());
+    let [c, a, b] = [(0, i, j), (1, i, k), (1, k, j)].map(|(array, down, across)| {
+        let start = w.value(format_args!("imul v{down}, v{side}"));
+        let offset = w.value(format_args!("iadd v{start}, v{across}"));
+        w.value(format_args!("iadd v{array}, v{offset}"))
+    });
+    let [old, x, y] = [c, a, b].map(|address| w.value(format_args!("load.f64 notrap v{address}")));
+    let term = w.value(format_args!("fmul v{x}, v{y}"));
+    let sum = w.value(format_args!("fadd v{old}, v{term}"));
+    w.line(format_args!("store notrap v{sum}, v{c}"));
+    [k, j, i].into_iter().for_each(|counter| w.close_at(counter, row));
+}
+
+fn constant_products(w: &mut Writer, count: usize) {
+    let row = w.value(format_args!("iconst.i64 512"));
+    (0..count).for_each(|_| product(w, row));
+}
+
+fn many_memories(w: &mut Writer, count: usize) {
+    w.regions = MEMORIES;
+    for region in (0..MEMORIES).cycle().take(count) {
+        w.counted(|w, i| {
+            let address = w.value(format_args!("iadd v0, v{i}"));
+            let old = w.value(format_args!("load.i64 notrap region{region} v{address}"));
+            let new = w.value(format_args!("iadd v{old}, v4"));
+            w.line(format_args!("store notrap region{region} v{new}, v{address}"));
+        });
+    }
+}
+
+fn deep_nests(w: &mut Writer, count: usize) {
+    for _ in 0..count {
+        let counters = [(); 8].map(|()| w.open());
+        let index = counters.into_iter().reduce(|index, i| {
+            let start = w.value(format_args!("imul v{index}, v2"));
+            w.value(format_args!("iadd v{start}, v{i}"))
+        });
+        increment(w, index.expect("eight counters"));
+        counters.into_iter().rev().for_each(|i| w.close(i));
+    }
 }

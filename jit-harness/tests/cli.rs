@@ -259,3 +259,19 @@ fn names_stay_text_in_pages_charts_and_tables() {
     }
     assert!(table_and_chart.contains(r"\<i\>\&\| |"));
 }
+
+#[test]
+fn the_output_and_the_report_cannot_share_a_file() {
+    let directory = tempfile::tempdir().unwrap();
+    let [output, report] = ["x", "./x"].map(|name| directory.path().join(name));
+    let [output, report] = [&output, &report].map(|path| path.to_str().unwrap());
+    is_refused(&["opt", "-", "-o", output, "--report", report], EXAMPLE, "both name");
+    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn an_alignment_beyond_a_page_is_refused() {
+    succeeds(&["run", "-", "--set", "log2_min_function_alignment=12"], TABLE_SUM);
+    let args = ["run", "-", "--set", "log2_min_function_alignment=31"];
+    is_refused(&args, TABLE_SUM, "at most 4096 bytes");
+}

@@ -2,7 +2,7 @@
 
 use looplift_cli::jit::{Outcome, Program};
 use looplift_cli::oracle::{self, Failure, FailureKind};
-use looplift_cli::{Case, Settings, Target, filetest};
+use looplift_cli::{Case, Settings, Target, filetest, guarantees};
 use std::time::Duration;
 
 const TIMEOUT: Duration = Duration::from_millis(200);
@@ -151,4 +151,67 @@ fn the_throw_of_cranelifts_runtests_unwinds_to_the_matching_tag() {
     let run = |check| oracle::compare(&case, check, &program, &[], TIMEOUT).unwrap();
     assert_eq!(run(&case.checks[0]), Outcome::Returned(vec![16]));
     assert_eq!(run(&case.checks[1]), Outcome::Returned(vec![0]));
+}
+
+/// What the check of guarantees says if the optimizer turned one body of `%f(mem, 5)` into the other.
+fn breach(directives: &str, original: &str, changed: &str) -> Option<String> {
+    let directives = format!("; call: %f(mem, 5)\n{directives}");
+    let cases = [original, changed].map(|body| case(&directives, body));
+    let target = Target::host().unwrap();
+    let checked =
+        guarantees::check(&cases[0], &cases[1].originals(), &target, &target.none, oracle::TIMEOUT);
+    checked.err().map(|failure| failure.message)
+}
+
+#[test]
+fn each_kind_of_broken_guarantee_is_named() {
+    let same = "return v1";
+    let repeat = |times: u32, body: &str| {
+        format!(
+            "v3 = iconst.i64 {times} / jump block1(v3) / block1(v4: i64): / {body} / v5 = iconst.i64 1 \
+             / v6 = isub v4, v5 / brif v6, block1(v6), block2 / block2: / return v1"
+        )
+    };
+    let read = "v9 = load.i32 v0 / trapz v9, user1";
+    let poll = "v9 = load.i64 v0 / v10 = icmp eq v9, v2 / trapnz v10, user1";
+    let hoisted = |access: &str, times| format!("{access} / {}", repeat(times, "nop"));
+    let spills: String = (10..60).map(|n| format!("v{n} = call fn0(v1) / ")).collect();
+    let uses: String = (10..60).map(|n| format!("v1{n} = call fn0(v{n}) / ")).collect();
+    let (first, next, far) =
+        ["", "+8", "+4096"].map(|at| format!("store v1, v0{at} / return v1")).into();
+    let extent = "; fact: extent none param0 65536";
+    for (facts, original, changed, wanted) in [
+        ("", &first, &next, Some("stores to the byte at mem+8")),
+        (extent, &first, &next, None),
+        (extent, &first, &far, Some("stores to the page at mem+4096")),
+        ("; fact: shared v9", &repeat(7, read), &repeat(7, read), None),
+        ("; fact: shared v9", &repeat(7, read), &hoisted(read, 7), Some("makes 1 shared accesses")),
+        ("; fact: fuel-check fn0", &repeat(900, "nop"), &repeat(1800, "nop"), None),
+        (
+            "; fact: fuel-check fn0",
+            &repeat(900, "nop"),
+            &repeat(90_000, "nop"),
+            Some("for the same fuel"),
+        ),
+        ("; fact: poll fn0\n; fact: shared v9", &repeat(9, poll), &hoisted(poll, 9000), None),
+        (
+            "; fact: poll fn0\n; fact: shared v9",
+            &repeat(9, poll),
+            &hoisted(poll, 9_000_000),
+            Some("between two polls"),
+        ),
+        (
+            "; fact: may-recurse true",
+            &same.to_owned(),
+            &format!("{spills}{uses}{same}"),
+            Some("its frame has"),
+        ),
+    ] {
+        let found = breach(facts, original, changed);
+        assert_eq!(found.is_some(), wanted.is_some(), "{changed}: {found:?}");
+        assert!(
+            found.iter().zip(wanted).all(|(found, wanted)| found.contains(wanted)),
+            "{found:?}"
+        );
+    }
 }

@@ -5,46 +5,93 @@ use crate::nest;
 use crate::pass::Pass;
 use crate::transform::unit::{Outcome, Unit};
 use crate::transform::{
-    checks, delete, if_convert, indvars, licm, peel, promote, rotate, unroll, unswitch,
+    checks, delete, if_convert, indvars, licm, peel, promote, rotate, thread, unroll, unswitch,
 };
 
 /// One visit of every loop in a unit.
 pub struct Step {
     /// The step is skipped if all of these are off.
     pub passes: &'static [Pass],
+    pub run: fn(&mut Unit, LoopId) -> Outcome,
+    pub kind: Kind,
     pub outer_first: bool,
     /// How often one loop may be rewritten in a row.
     pub repeats: u32,
-    pub run: fn(&mut Unit, LoopId) -> Outcome,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Edits,
+    /// Its rewrite is undone unless another follows.
+    Prepares,
+    /// The nest tier, which takes far longer than the other steps.
+    Schedules,
+}
+
+const fn step(passes: &'static [Pass], run: fn(&mut Unit, LoopId) -> Outcome) -> Step {
+    Step { passes, run, kind: Kind::Edits, outer_first: false, repeats: 1 }
+}
+
+impl Step {
+    const fn outer_first(self) -> Step {
+        Step { outer_first: true, ..self }
+    }
+
+    const fn times(self, repeats: u32) -> Step {
+        Step { repeats, ..self }
+    }
+
+    const fn kind(self, kind: Kind) -> Step {
+        Step { kind, ..self }
+    }
+}
+
+const SLOTS: Step = step(&[Pass::Promote], promote::slots).outer_first();
+const THREAD: Step = step(&[Pass::Thread], thread::run).times(4);
+const DELETE: Step = step(&[Pass::Delete], delete::run);
+const UNSWITCH: Step = step(&[Pass::Unswitch], unswitch::run).outer_first().times(4);
+
+/// Runs a transform only on a loop whose accesses all have invariant addresses.
+macro_rules! if_stationary {
+    ($run:path) => {
+        |unit, id| if unit.is_stationary(id) { $run(unit, id) } else { Outcome::nothing() }
+    };
 }
 
 pub const PIPELINE: &[Step] = &[
     // Counters that a front end keeps in stack slots must be parameters before anything counts.
-    Step { passes: &[Pass::Promote], outer_first: true, repeats: 1, run: promote::slots },
-    Step { passes: &[Pass::Delete], outer_first: false, repeats: 1, run: delete::run },
-    Step { passes: &[Pass::Indvars], outer_first: false, repeats: 1, run: indvars::run_early },
-    Step { passes: &[Pass::IfConvert], outer_first: false, repeats: 4, run: if_convert::invariant },
+    SLOTS,
+    THREAD,
+    // A loop that only works on fixed cells may go altogether, which beats any copy of it.
+    step(&[Pass::Rotate], if_stationary!(rotate::for_hoisting)).kind(Kind::Prepares),
+    step(&[Pass::Licm], if_stationary!(licm::run)),
+    step(&[Pass::Promote], if_stationary!(promote::run)),
+    DELETE,
+    step(&[Pass::Indvars], indvars::run_early),
+    step(&[Pass::IfConvert], if_convert::invariant).times(4),
     // Unrolling and peeling would obscure a nest.
-    Step { passes: nest::PASSES, outer_first: true, repeats: 1, run: nest::run_early },
-    Step { passes: &[Pass::Unroll], outer_first: false, repeats: 1, run: unroll::run },
+    step(nest::PASSES, nest::run_early).outer_first().kind(Kind::Schedules),
+    step(&[Pass::Unroll], unroll::run),
     // Unrolling has made the indices of stack arrays constant.
-    Step { passes: &[Pass::Promote], outer_first: true, repeats: 1, run: promote::slots },
-    Step { passes: &[Pass::Peel], outer_first: false, repeats: 1, run: peel::run },
-    Step { passes: &[Pass::Unswitch], outer_first: true, repeats: 4, run: unswitch::run },
+    SLOTS,
+    step(&[Pass::Peel], peel::run),
+    UNSWITCH,
+    THREAD,
     // They also make some loops regular, and the fast copies of the rest must precede hoisting.
-    Step { passes: nest::PASSES, outer_first: true, repeats: 1, run: nest::run_late },
-    Step { passes: &[Pass::Checks], outer_first: false, repeats: 1, run: checks::run },
+    step(nest::PASSES, nest::run_late).outer_first().kind(Kind::Schedules),
+    step(&[Pass::Checks], checks::run),
     // The body of a top-tested loop is not sure to run.
-    Step { passes: &[Pass::Rotate], outer_first: false, repeats: 1, run: rotate::for_hoisting },
-    Step { passes: &[Pass::Licm], outer_first: false, repeats: 2, run: licm::run },
+    step(&[Pass::Rotate], rotate::for_hoisting).kind(Kind::Prepares),
+    step(&[Pass::Licm], licm::run).times(2),
     // Hoisted loads make more conditions invariant.
-    Step { passes: &[Pass::Unswitch], outer_first: true, repeats: 4, run: unswitch::run },
-    Step { passes: &[Pass::Promote], outer_first: false, repeats: 2, run: promote::run },
-    Step { passes: &[Pass::IfConvert], outer_first: false, repeats: 3, run: if_convert::run },
+    UNSWITCH,
+    step(&[Pass::Promote], promote::run).times(2),
+    THREAD,
+    step(&[Pass::IfConvert], if_convert::run).times(3),
     // Hoisting and promotion leave loops that only count.
-    Step { passes: &[Pass::Delete], outer_first: false, repeats: 1, run: delete::run },
-    Step { passes: &[Pass::Indvars], outer_first: false, repeats: 3, run: indvars::run },
-    Step { passes: &[Pass::Rotate], outer_first: false, repeats: 1, run: rotate::run },
+    DELETE,
+    step(&[Pass::Indvars], indvars::run).times(3),
+    step(&[Pass::Rotate], rotate::run),
 ];
 
 #[cfg(test)]
@@ -54,6 +101,8 @@ mod tests {
     /// The first visit of one transform precedes the last of another, for this reason.
     const ORDERINGS: &[(Pass, Pass, &str)] = &[
         (Pass::Promote, Pass::Delete, "a counter in a stack slot has no evolution"),
+        (Pass::Thread, Pass::Vectorize, "a flag hides a counted exit"),
+        (Pass::Licm, Pass::GuardMemory, "a loop that can be deleted needs no fast copy"),
         (Pass::Indvars, Pass::Vectorize, "a counter used after the loop would take a lane"),
         (Pass::Interchange, Pass::Unroll, "unrolling an inner loop obscures its nest"),
         (Pass::Interchange, Pass::Peel, "so does peeling"),

@@ -1,18 +1,16 @@
-//! Chooses the nests of a function to work on, and cuts each loose from the rest.
+//! Chooses the nests of a function to work on.
 
 use crate::analysis::flow::{Flow, LoopId};
+use crate::analysis::frequency;
 use crate::analysis::survey::is_cold;
-use crate::analysis::{frequency, scev};
+use crate::facts::Facts;
 use crate::ir::clone::unshare_tables;
-use crate::ir::edges::{Edge, as_args, funnel, retain_params, successors};
+use crate::ir::edges::successors;
 use crate::ir::effects::{Effect, Effects};
 use crate::options::{Level, Options};
 use crate::report::{Note, reasons};
-use crate::transform::lcssa;
-use crate::transform::unit::Region;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode};
 use cranelift_entity::{EntitySet, SecondaryMap};
-use smallvec::SmallVec;
 
 /// Analyses of a nest cost more than linearly in its height, and no schedule spans more loops.
 const MAX_HEIGHT: u32 = 8;
@@ -20,6 +18,8 @@ const MAX_HEIGHT: u32 = 8;
 const MAX_LOOPS: u32 = 48;
 /// A loop counts as at least the square of any block's parameters, in units of this many.
 const PARAMETER_UNIT: u32 = 8;
+/// What `budget.loop-size` is at least for a hot loop.
+const HOT_LOOP_SIZE: u32 = 4000;
 /// In a smaller function, any loop may be what the function is for.
 const LARGE_FUNCTION: usize = 400;
 
@@ -32,6 +32,7 @@ reasons! {
         hint "inline the callee, mark its block cold, state that it is `pure` or `read-only`, or use the numeric level";
     SELDOM "seldom-reached" "so many branches lead past the loop that it seems to run less than once in {0} calls",
         hint "mark the unlikely branches cold, raise `budget.rarity`, or use the numeric level";
+    NEGLIGIBLE "cold-in-profile" "the profile gives the loop less than a thousandth of the run time";
     IRREDUCIBLE "irreducible" "the loop holds a cycle with two entries";
     HANDLER_ADDRESS "handler-address" "the function takes the address of an exception handler";
 }
@@ -99,6 +100,12 @@ fn scan(func: &Function, flow: &Flow, effects: &Effects) -> SecondaryMap<LoopId,
     all
 }
 
+/// Whether the function is part of a program, where most loops are not worth their compile time.
+pub fn is_choosy(func: &Function, facts: &Facts, options: &Options) -> bool {
+    let large = func.dfg.num_insts() > LARGE_FUNCTION || facts.module_share.is_some();
+    large && options.level < Level::Numeric && !options.forced()
+}
+
 pub fn choose(func: &Function, flow: &Flow, effects: &Effects, options: &Options) -> Choice {
     let mut choice = Choice { roots: Vec::new(), refused: Vec::new() };
     let contents = scan(func, flow, effects);
@@ -119,22 +126,26 @@ pub fn choose(func: &Function, flow: &Flow, effects: &Effects, options: &Options
     let mut covered = EntitySet::<LoopId>::new();
     for (id, info) in flow.loops.iter() {
         let Contents { size, loops, opaque_call, described_call } = contents[id];
+        let hot = effects.facts.is_hot(info.header);
+        let max_size = options.max_loop_size.max(if hot { HOT_LOOP_SIZE } else { 0 });
         let refusal = if info.parent.is_some_and(|parent| covered.contains(parent)) {
             covered.insert(id);
             continue;
+        } else if effects.facts.is_negligible(info.header) {
+            NEGLIGIBLE.note()
         } else if names_handler {
             HANDLER_ADDRESS.note()
         } else if info.irreducible {
             IRREDUCIBLE.note()
-        } else if size > options.max_loop_size {
-            TOO_LARGE.with(size.into(), options.max_loop_size.into())
+        } else if size > max_size {
+            TOO_LARGE.with(size.into(), max_size.into())
         } else if info.height > MAX_HEIGHT {
             TOO_DEEP.with(info.height.into(), MAX_HEIGHT.into())
         } else if loops > MAX_LOOPS {
             TOO_MANY.with(loops.into(), MAX_LOOPS.into())
-        } else if let Some(call) = opaque_call.filter(|_| !thorough && !described_call) {
+        } else if let Some(call) = opaque_call.filter(|_| !thorough && !hot && !described_call) {
             OPAQUE_CALL.at(call)
-        } else if choosy && seldom(id) {
+        } else if choosy && !effects.facts.loop_hints.contains_key(&info.header) && seldom(id) {
             SELDOM.with(options.rarity.into(), 0)
         } else {
             covered.insert(id);
@@ -146,46 +157,8 @@ pub fn choose(func: &Function, flow: &Flow, effects: &Effects, options: &Options
     choice
 }
 
-/// Makes each chosen nest a [`Region`]: closed under LCSSA, with an entry block of its own.
-pub fn isolate(func: &mut Function, flow: &Flow, choice: &Choice) -> Vec<Region> {
-    prepare(func, flow);
-    let mut root_of = SecondaryMap::<Block, Option<LoopId>>::with_capacity(func.dfg.num_blocks());
-    for &id in &choice.roots {
-        flow.body(id).iter().for_each(|&block| root_of[block] = Some(id));
-    }
-    lcssa::close(func, flow, |block| root_of[block]);
-    // One nest's exit may be the next one's header, so all entries come before any stops.
-    let entries = choice.roots.iter().map(|&id| {
-        let edges = flow.header_edges(id, false);
-        let entry = funnel(func, &edges);
-        // Start values move into the region, where analyses see them, unless another nest owns them.
-        if let [edge] = edges[..]
-            && root_of[edge.from].is_none()
-            && let Some(values) = edge.values(func)
-        {
-            retain_params(func, entry, &edges, |_| false);
-            Edge::only(entry).set(func, flow.loops[id].header, &as_args(&values));
-        }
-        entry
-    });
-    let entries: Vec<Block> = entries.collect();
-    let regions = choice.roots.iter().zip(entries).map(|(&id, entry)| {
-        let mut stops: SmallVec<[Block; 4]> = flow.exits(func, id).map(|exit| exit.1).collect();
-        stops.sort_unstable();
-        stops.dedup();
-        let above = match flow.header_edges(id, false)[..] {
-            [edge] if root_of[edge.from].is_none() => Some(edge.from),
-            _ => None,
-        };
-        let header = flow.loops[id].header;
-        let guards = scev::guards(func, flow, header, |block| root_of[block].is_none());
-        Region { entry, above, header, stops, guards }
-    });
-    regions.collect()
-}
-
 /// Removes what the editors do not expect: aliases, unreachable blocks and shared jump tables.
-fn prepare(func: &mut Function, flow: &Flow) {
+pub fn prepare(func: &mut Function, flow: &Flow) {
     func.dfg.resolve_all_aliases();
     let unreachable: Vec<Block> = func.layout.blocks().filter(|&block| !flow.has(block)).collect();
     for block in unreachable {

@@ -257,4 +257,14 @@ impl Facts {
         self.loop_hints.insert(header, hint);
         self
     }
+
+    /// Whether the profile gives the loop at least a hundredth of the run time.
+    pub(crate) fn is_hot(&self, header: Block) -> bool {
+        self.loop_hints.get(&header).is_some_and(|hint| hint.millionths >= 10_000)
+    }
+
+    /// Whether it gives the loop less than a thousandth.
+    pub(crate) fn is_negligible(&self, header: Block) -> bool {
+        self.loop_hints.get(&header).is_some_and(|hint| hint.millionths < 1000)
+    }
 }

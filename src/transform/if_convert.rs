@@ -6,7 +6,7 @@
 //! ```
 //!
 //! Both arms then run, so they may hold only pure instructions and loads that repeat one made just
-//! before the branch.
+//! before the branch. Under fuel, where an arm pays only if it is taken, they must be quick too.
 //!
 //! If the condition and the values are all invariant, so is the select, and it leaves the loop.
 //! Otherwise a select trades a possible misprediction for certain latency. That pays if the arms
@@ -147,6 +147,7 @@ fn diamond<'a>(
         for (index, inst) in func.layout.block_insts(block).take_while(|&i| i != jump).enumerate() {
             match unit.effects.of(func, inst) {
                 _ if index == MAX_ARM => return None,
+                Effect::Pure if unit.must_be_charged(inst) => return None,
                 Effect::Pure => {}
                 Effect::Load(_) => {
                     diamond.repeats.push((inst, earlier_load(unit, aliases(), head, inst)?))

@@ -5,7 +5,7 @@ use crate::analysis::flow::LoopId;
 use crate::analysis::survey::is_cold;
 use crate::ir::effects::Effect;
 use crate::ir::{defining_inst, terminator};
-use cranelift_codegen::ir::{Inst, Value};
+use cranelift_codegen::ir::{Inst, Opcode, Value};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
@@ -34,7 +34,7 @@ impl Unit<'_> {
             let Some(inst) = defining_inst(self.func, value) else { return false };
             examined += 1;
             match self.effects.of(self.func, inst) {
-                Effect::Pure if examined <= MAX_EXAMINED => {
+                Effect::Pure if examined <= MAX_EXAMINED && !self.must_be_charged(inst) => {
                     pending.extend_from_slice(self.func.dfg.inst_args(inst));
                 }
                 _ if leaves(inst) => {}
@@ -42,6 +42,36 @@ impl Unit<'_> {
             }
         }
         true
+    }
+
+    /// Whether fuel is metered, and the pure `inst` takes too long to run where it is not paid for.
+    pub fn must_be_charged(&self, inst: Inst) -> bool {
+        use Opcode::*;
+        let is_slow = |opcode| {
+            matches!(opcode, Sqrt | Fdiv | Fmul | Fma | Ceil | Floor | Trunc | Nearest)
+                || matches!(opcode, Udiv | Sdiv | Urem | Srem)
+        };
+        self.is_metered() && is_slow(self.func.dfg.insts[inst].opcode())
+    }
+
+    /// Whether the function pays for its work with fuel.
+    pub fn is_metered(&self) -> bool {
+        !self.effects.facts.fuel_checks.is_empty()
+    }
+
+    /// Whether the loop is innermost, and uses memory only at invariant addresses.
+    pub fn is_stationary(&self, id: LoopId) -> bool {
+        let mut accesses = 0;
+        let is_stationary = |inst| match self.effects.of(self.func, inst) {
+            Effect::Load(access) | Effect::Store(access) => {
+                accesses += 1;
+                self.are_invariant(id, &[access.address])
+            }
+            effect => matches!(effect, Effect::Pure | Effect::Branch),
+        };
+        self.flow.loops[id].height == 1
+            && self.flow.insts(self.func, id).all(is_stationary)
+            && accesses > 0
     }
 
     /// Moves `insts` and all that they use to the end of the preheader, in their present order.

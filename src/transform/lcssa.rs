@@ -20,8 +20,13 @@ struct Closer<'a, F> {
     pending: Vec<(Block, Inst)>,
 }
 
-/// Closes loops. `scope` gives the innermost loop around a block that is to be closed.
-pub fn close(func: &mut Function, flow: &Flow, scope: impl Fn(Block) -> Option<LoopId>) {
+/// Closes loops. `scope` gives the innermost loop around a block that is to be closed. Returns
+/// the new parameters, each under the value that it carries and its block.
+pub fn close(
+    func: &mut Function,
+    flow: &Flow,
+    scope: impl Fn(Block) -> Option<LoopId>,
+) -> FxHashMap<(Value, Block), Value> {
     let mut frontiers = FxHashMap::<LoopId, SmallVec<[Block; 2]>>::default();
     // Only a block at or below a frontier can use a value that has left its loop.
     let mut exposed = SmallVec::<[bool; 64]>::from_elem(false, flow.blocks().len());
@@ -55,6 +60,7 @@ pub fn close(func: &mut Function, flow: &Flow, scope: impl Fn(Block) -> Option<L
         // Reaching may have added arguments to this very instruction. They are pending too.
         func.dfg.map_inst_values(inst, |value| closed.get(&value).copied().unwrap_or(value));
     }
+    closer.params
 }
 
 impl<F: Fn(Block) -> Option<LoopId>> Closer<'_, F> {

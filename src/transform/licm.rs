@@ -28,10 +28,15 @@ use crate::ir::{replace_inst, resolve_operands};
 use crate::mutants::legal;
 use crate::pass::Pass;
 use crate::report::{Note, reasons};
-use cranelift_codegen::ir::{Function, Inst};
+use cranelift_codegen::ir::{Function, Inst, InstructionData};
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+/// Enough for the bases and lengths of a few memories.
+const MAX_UNPAID: usize = 6;
 
 reasons! {
+    UNPAID "unpaid-work" "an invariant operation may not run, and running it early would use no fuel";
     HOISTED "hoisted" "moved {0} invariant operations out of the loop";
     pub CALL_WRITES "call-may-write" "a call in the loop may change memory that is otherwise invariant",
         hint "state that the callee is `pure` or `read-only`";
@@ -76,12 +81,14 @@ fn plan(unit: &Unit, id: LoopId) -> Result<Vec<Inst>, Option<Note>> {
     let forced = unit.options.forced();
     let spills = !forced && unit.warm_call(id).is_some();
     let (mut leaving, mut roots, mut refusal) = (FxHashSet::default(), Vec::new(), None);
+    let mut unpaid = Unpaid::default();
     for (index, op) in survey.ops.iter().enumerate() {
         let operands = unit.func.dfg.inst_args(op.inst);
         let candidate = is_candidate(unit.func, op.inst, &op.effect)
             && (forced || !op.cold || op.each_iteration)
             && unit.are_invariant_given(id, operands, |inst| leaving.contains(&inst));
-        match candidate.then(|| planner.check(index)) {
+        let check = || planner.check(index).and_then(|()| unpaid.admit(unit, op));
+        match candidate.then(check) {
             Some(Ok(())) => {
                 leaving.insert(op.inst);
                 planner.writers.retain(|writer| writer.inst != op.inst);
@@ -124,6 +131,25 @@ pub fn screen(unit: &Unit, id: LoopId) -> Result<(), Option<Note>> {
         }
     }
     Err(refusal)
+}
+
+/// Under fuel, the loads that are hoisted although the loop might not have run and paid for them.
+#[derive(Default)]
+struct Unpaid(SmallVec<[InstructionData; MAX_UNPAID]>);
+
+impl Unpaid {
+    fn admit(&mut self, unit: &Unit, op: &Op) -> Result<(), Note> {
+        let data = unit.func.dfg.insts[op.inst];
+        // Copies of one load are merged.
+        if !unit.is_metered() || op.sure || self.0.contains(&data) {
+            return Ok(());
+        }
+        if !legal("licm-unpaid", !op.is_call && self.0.len() < MAX_UNPAID) {
+            return Err(UNPAID.at(op.inst));
+        }
+        self.0.push(data);
+        Ok(())
+    }
 }
 
 struct Planner<'a> {

@@ -1,5 +1,6 @@
 //! The transforms of the CFG tier, and the unit of work that they and the nest tier edit.
 
+pub mod barriers;
 pub mod canonical;
 pub mod checks;
 pub mod delete;
@@ -13,6 +14,7 @@ pub mod peel;
 pub mod promote;
 pub mod rotate;
 pub mod simplify;
+pub mod snapshot;
 pub mod thread;
 pub mod unit;
 pub mod unroll;

@@ -8,18 +8,22 @@
 //!     brif v3, block4, block5
 //! ```
 //!
-//! Front ends write `while (a && b)` this way, which hides a counted exit behind a parameter.
+//! Front ends write `while (a && b)` this way, which hides a counted exit behind a parameter. A
+//! `match` on an `Option` that was just built does the same with a `br_table`.
 //!
 //! The join may only compute its test, so skipping it skips no effect. Each new path is an old one
 //! less the join, so every other block dominates what it did, and only the join's own values need
-//! care: they may be used only below the arm that the edge does not take. The join is no loop
+//! care: they may be used only below the arms that the edge does not take. The join is no loop
 //! header, so no loop gains a second entry. Nothing is copied, so it always pays.
 
-use crate::analysis::flow::Flow;
-use crate::ir::edges::{Edge, as_args};
+use super::unit::{Outcome, Unit};
+use crate::analysis::flow::{Flow, LoopId};
+use crate::ir::edges::{Edge, as_args, successors};
 use crate::ir::fold::{arm_taken, constant, evaluate};
 use crate::ir::{defining_block, defining_inst, terminator};
 use crate::mutants::legal;
+use crate::pass::Pass;
+use crate::report::reasons;
 use cranelift_codegen::ir::{Block, Function, InstructionData, Opcode, Value};
 use smallvec::SmallVec;
 
@@ -27,41 +31,57 @@ use smallvec::SmallVec;
 const MAX_JOIN_INSTS: usize = 5;
 /// Each candidate costs a scan of the region for uses of its values.
 const MAX_CANDIDATES: usize = 16;
+/// The most arms of one join below which its values may be used.
+const MAX_ARMS: usize = 8;
 
-/// Threads the region's edges. Returns whether it did, which leaves `flow` stale.
-pub fn run(func: &mut Function, flow: &Flow) -> bool {
+reasons! {
+    THREADED "threaded" "sent {0} edges past branches whose outcome they decide";
+}
+
+/// Threads the edges into the loop's own joins.
+pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
+    let (func, flow) = (&mut *unit.func, &*unit.flow);
     // These have predecessors that `flow` does not list.
     let mut entered = SmallVec::<[Block; 4]>::new();
     let mut candidates = 0;
-    for &join in &flow.blocks()[1..] {
-        if !is_bare_test(func, flow, join) {
+    for &join in &flow.body(id)[1..] {
+        if flow.loop_of(join) != Some(id) || !is_bare_test(func, flow, join) {
             continue;
         }
         for &edge in flow.preds(join) {
-            let Some((onward, args)) = decide(func, edge, join) else { continue };
-            let (target, other) = (onward.target(func), onward.sibling().target(func));
+            let decided = (candidates < MAX_CANDIDATES).then(|| decide(func, edge, join));
+            let Some((onward, args)) = decided.flatten() else { continue };
             candidates += 1;
-            if candidates > MAX_CANDIDATES {
-                return !entered.is_empty();
-            }
-            let private = flow.has(other) && flow.preds(other).len() == 1;
-            let below = Some(other).filter(|other| private && !entered.contains(other));
-            if legal("thread-values-stay", used_only_below(func, flow, join, below)) {
+            let target = onward.target(func);
+            let private = |&other: &Block| {
+                other != target
+                    && !entered.contains(&other)
+                    && flow.has(other)
+                    && flow.preds(other).iter().all(|pred| pred.from == join)
+            };
+            let below: SmallVec<[Block; 2]> =
+                successors(func, join).map(|arm| arm.1).filter(private).take(MAX_ARMS).collect();
+            if legal("thread-values-stay", used_only_below(func, flow, join, &below)) {
                 edge.set(func, target, &as_args(&args));
                 entered.push(target);
             }
         }
     }
-    !entered.is_empty()
+    match entered.len() {
+        0 => Outcome::nothing(),
+        edges => Outcome::of(Pass::Thread, Ok(THREADED.with(edges as u64, 0))),
+    }
 }
 
-/// Whether `block` is a short join that ends in `brif`.
+/// Whether `block` is a short join that ends in `brif` or `br_table`.
 fn is_bare_test(func: &Function, flow: &Flow, block: Block) -> bool {
     flow.preds(block).len() > 1
         && func.dfg.num_block_params(block) != 0
-        && func.dfg.insts[terminator(func, block)].opcode() == Opcode::Brif
+        && matches!(
+            func.dfg.insts[terminator(func, block)].opcode(),
+            Opcode::Brif | Opcode::BrTable
+        )
         && func.layout.block_insts(block).nth(MAX_JOIN_INSTS).is_none()
-        && flow.headed_by(block).is_none()
 }
 
 /// The arm that `join` takes when `edge` enters it, and that arm's arguments as the edge names them.
@@ -100,12 +120,12 @@ fn value_on(func: &Function, edge: Edge, value: Value) -> Option<u64> {
     }
 }
 
-/// Whether each use of a value of `join` is in it, or dominated by `below`.
-fn used_only_below(func: &Function, flow: &Flow, join: Block, below: Option<Block>) -> bool {
+/// Whether each use of a value of `join` is in it, or dominated by one of `below`.
+fn used_only_below(func: &Function, flow: &Flow, join: Block, below: &[Block]) -> bool {
     let exposed = |&&block: &&Block| {
         block != join
             && flow.dominates(join, block)
-            && !below.is_some_and(|below| flow.dominates(below, block))
+            && !below.iter().any(|&below| flow.dominates(below, block))
     };
     let insts = flow.blocks().iter().filter(exposed).flat_map(|&b| func.layout.block_insts(b));
     insts.flat_map(|inst| func.dfg.inst_values(inst)).all(|v| defining_block(func, v) != join)

@@ -4,7 +4,8 @@
 //! is used outside except through those edges, so a transform and the analyses after it never look
 //! at the rest of the function.
 
-use super::{canonical, lcssa, simplify, thread};
+use super::barriers::Fragile;
+use super::{canonical, lcssa, simplify};
 use crate::analysis::flow::{Flow, LoopId};
 use crate::analysis::scev::{Guard, Scev};
 use crate::facts::LoopHint;
@@ -89,8 +90,6 @@ pub struct Unit<'a> {
     pub growth: &'a mut usize,
     /// See [`Region::above`].
     pub above: Option<Block>,
-    /// Whether clean-up has threaded a jump, which is worth keeping even if nothing else changes.
-    pub threaded: bool,
     live: &'a mut SecondaryMap<Value, bool>,
     entry: Block,
     stops: &'a [Block],
@@ -148,7 +147,6 @@ impl<'a> Unit<'a> {
             target,
             growth,
             above: region.above,
-            threaded: false,
             live,
             entry,
             stops,
@@ -169,9 +167,13 @@ impl<'a> Unit<'a> {
         self.canonicalize();
     }
 
-    /// Drops the scaffolding of canonical form.
-    pub fn finish(mut self) {
+    /// Drops the scaffolding of canonical form, and adds barriers. `fragile` is worked out once for
+    /// each function.
+    pub fn finish(mut self, fragile: &mut Option<Fragile>) {
         self.simplify();
+        let fragile =
+            fragile.get_or_insert_with(|| Fragile::find(self.func, self.flow, self.effects));
+        fragile.protect(self.func, self.flow, self.effects);
         simplify::bypass_empty_blocks(self.func, self.flow);
         self.analyze();
     }
@@ -200,10 +202,7 @@ impl<'a> Unit<'a> {
             simplify::remove_trivial_params(self.func, self.flow);
             rounds += 1;
             let branches = rounds < MAX_FOLDING_ROUNDS;
-            let edge_went = simplify::fold(self.func, self.flow, branches);
-            let threaded = !edge_went && branches && thread::run(self.func, self.flow);
-            self.threaded |= threaded;
-            if !edge_went && !threaded {
+            if !simplify::fold(self.func, self.flow, branches) {
                 break;
             }
             self.analyze();

@@ -1,7 +1,6 @@
 //! The calls that a case makes, and what it expects of them.
 
 use super::Case;
-use super::parse::Names;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
@@ -57,6 +56,9 @@ pub struct Check {
     /// Whether it is a `bench:` line.
     pub timed: bool,
 }
+
+/// The index of each function, by its name as CLIF prints it.
+pub(super) type Names = std::collections::HashMap<String, usize>;
 
 pub(super) fn function_named(name: &str, names: &Names) -> Result<usize> {
     names.get(name).copied().with_context(|| format!("the file has no function `{name}`"))

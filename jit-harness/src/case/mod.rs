@@ -1,6 +1,7 @@
 //! Case files: CLIF whose comments say how to call it and what to expect.
 
 mod call;
+mod configure;
 mod parse;
 mod print;
 mod scan;
@@ -71,6 +72,13 @@ pub struct CaseFunction {
 }
 
 impl CaseFunction {
+    /// What follows `keyword` in each of the function's facts that starts with it.
+    pub fn stated(&self, keyword: &str) -> Vec<String> {
+        let lines = self.facts.to_string();
+        let rest = |line: &str| Some(line.strip_prefix(keyword)?.strip_prefix(' ')?.to_owned());
+        lines.lines().filter_map(rest).collect()
+    }
+
     /// The line that defines a block, instruction or other entity, or else the function's.
     pub fn line_of(&self, entity: impl Into<AnyEntity>) -> usize {
         self.map.location(entity.into()).map_or(self.line, |at| at.line_number)

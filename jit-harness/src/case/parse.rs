@@ -1,15 +1,12 @@
 //! From text to a [`Case`].
 
+use super::call::Names;
 use super::scan::{Comment, Directive, scan};
 use super::{Call, Case, CaseFunction, Check, MAX_MEMORY, PAGE, call};
 use crate::settings::{self, Settings};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cranelift_reader::{IsaSpec, ParseOptions};
-use std::collections::HashMap;
 use std::sync::Arc;
-
-/// The index of each function, by its name as CLIF prints it.
-pub(super) type Names = HashMap<String, usize>;
 
 impl Case {
     /// Parses a case. An error is one line that starts with `name` and the line number.

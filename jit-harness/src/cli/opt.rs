@@ -1,9 +1,9 @@
 //! `looplift opt`.
 
-use super::output::{note, write_file};
+use super::output::{is_same_file, note, write_file};
 use crate::optimize::optimize;
 use crate::{Case, Settings, html, jit, remarks};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -44,6 +44,10 @@ enum Format {
 }
 
 pub fn main(args: Args) -> Result<ExitCode> {
+    if let Some(report) = &args.report {
+        let name = report.display();
+        ensure!(!is_same_file(report, &args.output), "--report and --output both name {name}");
+    }
     let case = Case::load(&args.file)?;
     let isa = args.settings.target(&case)?.speed;
     case.verify(&*isa)?;

@@ -1,4 +1,4 @@
-//! Writing to the terminal and to files.
+//! Writing to the terminal and to files. `looplift-wasmtime` compiles this file too.
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -11,8 +11,12 @@ use std::path::Path;
 /// Writes to standard output. If the reader has gone, the text is dropped and the command goes on,
 /// so that its files and exit status are still right.
 pub fn print(text: impl Display) -> Result<()> {
+    print_bytes(text.to_string().as_bytes())
+}
+
+fn print_bytes(bytes: &[u8]) -> Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.to_string().as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.context("standard output"),
     }
@@ -24,15 +28,16 @@ pub fn note(line: impl Display) {
 }
 
 /// Replaces a file in one step, so that it is never left half written. `-` is standard output.
-pub fn write_file(path: &Path, text: &str) -> Result<()> {
+pub fn write_file(path: &Path, bytes: &(impl AsRef<[u8]> + ?Sized)) -> Result<()> {
+    let bytes = bytes.as_ref();
     if path == Path::new("-") {
-        return print(text);
+        return print_bytes(bytes);
     }
     let replace = || -> io::Result<()> {
         let old = fs::metadata(path).ok();
         if old.as_ref().is_some_and(|old| !old.is_file()) {
             // A device or a pipe must be written to, not replaced.
-            return fs::write(path, text);
+            return fs::write(path, bytes);
         }
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let directory = path.parent().unwrap_or(&path);
@@ -40,7 +45,7 @@ pub fn write_file(path: &Path, text: &str) -> Result<()> {
         let mut file = tempfile::Builder::new()
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(directory)?;
-        file.write_all(text.as_bytes())?;
+        file.write_all(bytes)?;
         if let Some(old) = old {
             file.as_file().set_permissions(old.permissions())?;
         }
@@ -48,6 +53,22 @@ pub fn write_file(path: &Path, text: &str) -> Result<()> {
         Ok(())
     };
     replace().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Whether [`write_file`] would replace one file for both paths.
+pub fn is_same_file(a: &Path, b: &Path) -> bool {
+    let replaced = |path: &Path| {
+        if path == Path::new("-") {
+            return None;
+        }
+        let existing = fs::canonicalize(path).ok();
+        let new = || {
+            let path = std::path::absolute(path).ok()?;
+            Some(fs::canonicalize(path.parent()?).ok()?.join(path.file_name()?))
+        };
+        existing.map_or_else(new, |path| path.is_file().then_some(path))
+    };
+    replaced(a).is_some_and(|a| Some(a) == replaced(b))
 }
 
 /// A bar on standard error, drawn only if that is a terminal.

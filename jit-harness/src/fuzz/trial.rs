@@ -11,7 +11,7 @@ use crate::jit::{self, Program, Sandbox};
 use crate::optimize::{Optimized, optimize};
 use crate::oracle::{self, Failure, FailureKind};
 use crate::target::{self, Cpu, Target};
-use crate::{Case, Settings, cross};
+use crate::{Case, Settings, blame, cross, guarantees};
 use anyhow::Result;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use std::ops::Range;
@@ -84,24 +84,29 @@ impl Trials {
     pub fn run(&self, indices: Range<u64>, statistics: &mut Statistics) -> Result<Vec<Trial>> {
         let (mut trials, mut foreign) = (Vec::new(), Vec::new());
         for index in indices {
-            let (Generated { template, text }, machine, random) = self.draw(index);
             let name = format!("fuzz-{}-{index}.clif", self.seed);
-            let mut case = Case::parse(&name, &text)?;
-            let mut failure = None;
-            if self.foreign.is_some() {
-                foreign.push((template, case));
-            } else if quick(&mut case, template, machine, &random, statistics).is_none() {
-                let settings = Settings::default();
-                let (options, target) = (settings.options(&case), settings.target(&case)?);
-                failure = oracle::check_within(&case, &options, &target, TIMEOUT).failure;
-                statistics.cleared += u64::from(failure.is_none());
-            }
+            let (text, failure) = blame::on_death(&name, || -> Result<_> {
+                let (Generated { template, text }, machine, random) = self.draw(index);
+                let mut case = Case::parse(&name, &text)?;
+                let mut failure = None;
+                if self.foreign.is_some() {
+                    foreign.push((template, case));
+                } else if quick(&mut case, template, machine, &random, statistics).is_none() {
+                    let settings = Settings::default();
+                    let (options, target) = (settings.options(&case), settings.target(&case)?);
+                    failure = oracle::check_within(&case, &options, &target, TIMEOUT).failure;
+                    statistics.cleared += u64::from(failure.is_none());
+                }
+                Ok((text, failure))
+            })?;
             trials.push(Trial { name, text, failure });
         }
         if self.foreign.is_some() {
             let settings = Settings { target: self.foreign.clone(), ..Settings::default() };
             let (templates, cases): (Vec<_>, Vec<_>) = foreign.into_iter().unzip();
-            let verdicts = cross::check(&cases, &settings, TIMEOUT)?;
+            let names: Vec<&str> = trials.iter().map(|trial| &*trial.name).collect();
+            let names = format!("one of {}", names.join(", "));
+            let verdicts = blame::on_death(&names, || cross::check(&cases, &settings, TIMEOUT))?;
             for ((trial, template), verdict) in trials.iter_mut().zip(templates).zip(verdicts) {
                 statistics.count_program(template, verdict.reports.first());
                 verdict.outcomes.iter().for_each(|outcome| statistics.count_call(outcome));
@@ -160,6 +165,14 @@ fn quick(
         outcome.ok().map(|outcome| statistics.count_call(&outcome))
     });
     statistics.count_guards(jit::take_guard_counts());
+    // Counting takes up to three more compilations, so most programs that state no such fact skip it.
+    let kernel = &case.functions[0];
+    let at_stake = ["shared", "fuel-check"].iter().any(|fact| !kernel.stated(fact).is_empty());
+    let compared = compared.filter(|()| {
+        let (functions, linker) = (&functions[..helpers], &machine.reference);
+        !random.percent(if at_stake { 60 } else { 15 })
+            || guarantees::check(case, functions, &machine.target, linker, TIMEOUT).is_ok()
+    });
     case.setup = setup;
     Sandbox::with(|sandbox| sandbox.arena.start.clear()).ok().and(compared)
 }

@@ -143,6 +143,7 @@ pub(super) fn lookup(name: &str) -> Option<*const u8> {
         "observe_memory" => observe_memory as *const u8,
         "pure_hash" => pure_hash as *const u8,
         "looplift_guard" => looplift_guard as *const u8,
+        "looplift_event" => super::tally::event as *const u8,
         "throw_if" => machine::throw_if as *const u8,
         "__cranelift_throw" => unwind as *const u8,
         #[cfg(target_arch = "x86_64")]

@@ -8,11 +8,13 @@ mod machine;
 mod program;
 mod sandbox;
 mod signals;
+mod tally;
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("the harness catches traps on x86-64 and aarch64 Linux only");
 
 pub use arena::Arena;
 pub use imports::{CallLog, take_guard_counts};
-pub use program::{Program, compile, disassemble, loses_a_store};
+pub use program::{Program, compile, disassemble, frame_size, loses_a_store};
 pub use sandbox::{Outcome, Sandbox, Trace, trampoline};
+pub use tally::{Event, Tally};

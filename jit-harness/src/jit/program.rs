@@ -1,9 +1,9 @@
 //! Compiles functions and links them in memory.
 
 use super::imports;
-use crate::case::Case;
+use crate::case::{Case, PAGE};
 use crate::machine_code;
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, TrapCode};
 use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::{CompiledCode, Context};
@@ -26,6 +26,13 @@ pub fn compile(func: Function, isa: &dyn TargetIsa, disasm: bool) -> Result<Comp
         .map_err(|panic| anyhow!("Cranelift panicked on {name} at {panic}"))?
         .map_err(|error| anyhow!("Cranelift cannot compile {name}: {error}"))?;
     context.take_compiled_code().context("no code")
+}
+
+/// The bytes of stack that one call of the function takes.
+pub fn frame_size(func: &Function, isa: &dyn TargetIsa) -> Result<u32> {
+    let code = compile(func.clone(), isa, false)?;
+    let layout = code.buffer.frame_layout().context("no frame layout")?;
+    Ok(layout.frame_to_fp_offset + 2 * u32::from(isa.pointer_bytes()))
 }
 
 /// Whether Cranelift's own optimizer deletes a store from one of these functions. It deletes one
@@ -122,9 +129,18 @@ impl Program {
             compiled.push(compile(func, &**isa, false).with_context(|| place(index))?);
         }
 
+        let alignment = compiled.iter().map(machine_code::alignment).max().unwrap_or(0);
+        ensure!(
+            alignment as usize <= PAGE,
+            "{}: the harness aligns functions to at most {PAGE} bytes, not {alignment}",
+            place(0)
+        );
         // One reservation keeps colocated symbols within reach of each other.
         let sizes = compiled.iter().map(|code| code.code_buffer().len());
-        let total: usize = sizes.chain(data.iter().map(|data| data.1.len())).map(|n| n + 256).sum();
+        let total: usize = sizes
+            .chain(data.iter().map(|data| data.1.len()))
+            .map(|n| n + 256 + alignment as usize)
+            .sum();
         let mut builder =
             JITBuilder::with_isa(isa.clone(), cranelift_module::default_libcall_names());
         builder

@@ -1,7 +1,7 @@
 //! Makes one call of a case and reports how it ended.
 
 use super::signals::{Catcher, Stop};
-use super::{Arena, CallLog, Program};
+use super::{Arena, CallLog, Program, Tally};
 use crate::case::{Call, Case};
 use crate::target::Target;
 use anyhow::{Result, ensure};
@@ -103,11 +103,28 @@ impl Sandbox {
         call: &Call,
         timeout: Duration,
     ) -> Result<Trace> {
-        self.set_up(case, program, timeout)?;
-        for range in &case.read_only {
-            self.arena.make_read_only(range)?;
-        }
+        self.prepare(case, program, timeout)?;
         self.invoke(case, program, call, timeout)
+    }
+
+    /// Like [`run`](Sandbox::run) for instrumented code, whose events in `call` it counts.
+    pub fn tally(
+        &mut self,
+        case: &Case,
+        program: &Program,
+        call: &Call,
+        timeout: Duration,
+    ) -> Result<(Tally, Trace)> {
+        self.prepare(case, program, timeout)?;
+        let base = self.arena.base();
+        let (tally, trace) =
+            Tally::of(base, case.memory, || self.invoke(case, program, call, timeout));
+        Ok((tally, trace?))
+    }
+
+    fn prepare(&mut self, case: &Case, program: &Program, timeout: Duration) -> Result<()> {
+        self.set_up(case, program, timeout)?;
+        case.read_only.iter().try_for_each(|range| self.arena.make_read_only(range))
     }
 
     /// Fills the arena afresh and runs the case's setup.

@@ -68,6 +68,7 @@ unsafe extern "C" fn handle(
             // A fault of the harness itself happens again, under the handler that was there before.
             let index = SIGNALS.iter().position(|&signal| signal == number && signal != TIMER);
             if let (Some(index), Some(previous)) = (index, PREVIOUS.get()) {
+                crate::blame::announce();
                 libc::sigaction(number, &previous[index], null_mut());
             }
             return;

@@ -3,14 +3,13 @@
 //! An exit has a count if its test runs once in every iteration: the number of the first iteration
 //! in which the test says to leave. The loop's count is the least of its exits'.
 
-use super::solve::first_failure;
+use super::solve::{ExitCount, first_failure};
 use super::{Expr, Guard, Prover, Scev, Sign, Test};
 use crate::analysis::flow::LoopId;
 use crate::ir::edges::Edge;
 use crate::ir::terminator;
 use crate::mutants::legal;
 use cranelift_codegen::ir::Opcode;
-use smallvec::SmallVec;
 
 /// An exact number of back edges: an unsigned expression over values from before the loop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,15 +28,6 @@ impl MaxBackEdges {
     pub fn trips(self) -> Trips {
         Trips(u128::from(self.0) + 1)
     }
-}
-
-pub(super) type Assumptions = SmallVec<[Test; 2]>;
-
-/// A count that is exact if some invariant tests hold on entry to the loop.
-#[derive(Clone, Debug)]
-pub struct ExitCount {
-    pub(super) count: Expr,
-    pub(super) assumptions: Assumptions,
 }
 
 impl ExitCount {

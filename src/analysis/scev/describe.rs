@@ -1,6 +1,7 @@
 //! The analysis as text for people.
 
-use super::count::{ExitCount, MaxBackEdges};
+use super::count::MaxBackEdges;
+use super::solve::ExitCount;
 use super::{Atom, Expr, Prover, Scev, Sign, Test};
 use crate::analysis::flow::LoopId;
 use crate::ir::edges::Edge;

@@ -35,11 +35,11 @@ use crate::analysis::flow::{Flow, LoopId};
 use crate::ir::edges::Edge;
 use crate::ir::fold::is_word;
 use crate::mutants::legal;
-use count::ExitCount;
 use cranelift_codegen::ir::{Function, Value};
 use expr::MAX_ORDER;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use solve::ExitCount;
 
 type Recurrences = SmallVec<[(Value, Expr); 4]>;
 

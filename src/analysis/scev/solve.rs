@@ -1,6 +1,5 @@
 //! The formulas for the first iteration in which a test fails.
 
-use super::count::{Assumptions, ExitCount};
 use super::roots::{first_reaching, first_zero, inverse};
 use super::{Atom, Expr, Prover, Scev, Sign, Test};
 use crate::analysis::flow::LoopId;
@@ -9,6 +8,15 @@ use crate::ir::terminator;
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::IntCC;
 use smallvec::SmallVec;
+
+pub(super) type Assumptions = SmallVec<[Test; 2]>;
+
+/// A count that is exact if some invariant tests hold on entry to the loop.
+#[derive(Clone, Debug)]
+pub struct ExitCount {
+    pub(super) count: Expr,
+    pub(super) assumptions: Assumptions,
+}
 
 /// How many iterations are tried when no formula applies. It covers every 8-bit counter.
 const MAX_ENUMERATED: u64 = 256;

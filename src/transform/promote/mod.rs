@@ -13,9 +13,10 @@
 //! is always accessible, or an access to it is sure to run before anything observable.
 //!
 //! The stores go too if nothing can see that memory is out of date: nothing else reads the cell,
-//! nothing traps, and it is certain that the stores at the exits do not fault. Otherwise they stay,
-//! which keeps memory exact and still takes the store and reload off the loop's critical path. A
-//! private stack slot is seen by no call and after no trap.
+//! nothing traps, and it is certain that the stores at the exits do not fault. Each exit must also
+//! follow a store, since a new one could race with another thread or dirty a clean page. Otherwise
+//! they stay, which keeps memory exact and still takes the store and reload off the loop's critical
+//! path. A private stack slot is seen by no call, no other thread and after no trap.
 //!
 //! A call in a cold block, such as the one in a fuel check, does not stand in the way if the cell
 //! can be loaded again after it.
@@ -171,6 +172,7 @@ impl Planner<'_> {
         let safe_store =
             cell.stores().find(|op| op.accessible || (stored_at_exits && !op.may_trap));
         let sinks = legal("promote-exit-store-safe", safe_store.is_some())
+            && legal("promote-no-new-store", private || stored_at_exits)
             && self.is_unobserved(cell)
             && (private || self.exits.len() <= MAX_COPIES);
         let stores = match (is_written, sinks) {

@@ -123,6 +123,8 @@ pub struct Style {
     pub faults_are_fatal: bool,
     /// Whether accesses to one array differ in their trap codes, and in whether they say `notrap`.
     pub mixes_flags: bool,
+    /// Whether some loads from an array leave out its region.
+    pub omits_regions: bool,
 }
 
 impl Style {
@@ -212,6 +214,7 @@ impl Style {
             states_extent: trust < 100 && random.percent(65),
             faults_are_fatal: random.percent(20),
             mixes_flags: random.percent(15),
+            omits_regions: random.percent(8),
         }
     }
 
@@ -248,6 +251,7 @@ impl Style {
             states_extent: random.percent(93),
             faults_are_fatal: random.percent(3),
             mixes_flags: false,
+            omits_regions: false,
             ..*self
         };
     }

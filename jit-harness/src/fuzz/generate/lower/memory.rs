@@ -64,7 +64,7 @@ impl Lower<'_> {
             let region = self.flags(number).alias_region();
             if at == 0 || style.regions == Regions::PerArray {
                 let name = region.map_or("none".to_owned(), |region| region.to_string());
-                if region.is_some() && self.random.percent(2) {
+                if region.is_some() && self.random.percent(5) {
                     self.fact(format_args!("shared {name}"));
                 } else if style.states_extent {
                     let extent = self.extent();
@@ -216,7 +216,10 @@ impl Lower<'_> {
     }
 
     pub fn load(&mut self, element: &Expr, opcode: Opcode, ty: Type) -> Value {
-        let Address { pointer, offset, flags } = self.address(element);
+        let Address { pointer, offset, mut flags } = self.address(element);
+        if self.style.omits_regions && self.random.percent(60) {
+            flags.set_alias_region(None);
+        }
         let ins = self.b.ins();
         match opcode {
             Opcode::Uload8 => ins.uload8(ty, flags, pointer, offset),

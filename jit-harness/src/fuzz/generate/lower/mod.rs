@@ -169,6 +169,21 @@ impl Lower<'_> {
                 self.fact(permission);
             }
         }
+        // With no such fact, a kernel that makes a call is compiled to measure its frame.
+        if let Some(may) = self.random.weighted(&[(16, Some(false)), (1, Some(true)), (3, None)]) {
+            self.fact(format_args!("may-recurse {may}"));
+        }
+        if self.random.percent(4) {
+            self.fact(format_args!("module-share 1 {}", self.random.pick(&[10, 100, 10_000])));
+        }
+        // A profile may say anything.
+        for block in (0..self.b.func.dfg.num_blocks()).filter(|_| self.random.percent(2)) {
+            let share = self.random.pick(&[0.0, 0.005, 0.3, 1.0]);
+            let trips = self.random.pick(&[0, 1, 3, 100, u64::MAX]);
+            if self.b.func.layout.is_block_inserted(Block::from_u32(block as u32)) {
+                self.fact(format_args!("loop-hint block{block} {share} {trips}"));
+            }
+        }
     }
 
     fn fact(&mut self, fact: impl std::fmt::Display) {

@@ -1,0 +1,131 @@
+//! Cuts each chosen nest loose from its function, and joins up again those that were left alone.
+
+use crate::analysis::flow::{Flow, LoopId};
+use crate::analysis::scev;
+use crate::ir::defining_block;
+use crate::ir::edges::{Args, Edge, as_args, funnel, retain_params};
+use crate::transform::lcssa;
+use crate::transform::unit::Region;
+use cranelift_codegen::ir::{Block, BlockArg, Function, Value};
+use cranelift_entity::{EntitySet, SecondaryMap};
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+/// A parameter through which a value leaves its nest.
+struct Export {
+    param: Value,
+    block: Block,
+    value: Value,
+    /// The header of that nest.
+    nest: Block,
+}
+
+/// The regions of a function, and what was added to make them.
+pub struct Isolation {
+    pub regions: Vec<Region>,
+    exports: Vec<Export>,
+}
+
+/// Makes each of the `roots` a [`Region`]: closed under LCSSA, with an entry block of its own.
+pub fn isolate(func: &mut Function, flow: &Flow, roots: &[LoopId]) -> Isolation {
+    let mut root_of = SecondaryMap::<Block, Option<LoopId>>::with_capacity(func.dfg.num_blocks());
+    for &id in roots {
+        flow.body(id).iter().for_each(|&block| root_of[block] = Some(id));
+    }
+    super::regions::prepare(func, flow);
+    let added = lcssa::close(func, flow, |block| root_of[block]);
+    let exports = added.into_iter().map(|((value, block), param)| {
+        let root = root_of[defining_block(func, value)].expect("the value leaves a nest");
+        Export { param, block, value, nest: flow.loops[root].header }
+    });
+    let mut exports: Vec<Export> = exports.collect();
+    exports.sort_unstable_by_key(|export| (export.block, export.param));
+    // One nest's exit may be the next one's header, so all entries come before any stops.
+    let mut moved = Vec::new();
+    let entries = roots.iter().map(|&id| {
+        let edges = flow.header_edges(id, false);
+        let entry = funnel(func, &edges);
+        let header = flow.loops[id].header;
+        let start = exports.partition_point(|export| export.block < header);
+        let end = exports.partition_point(|export| export.block <= header);
+        moved.extend((start..end).map(|index| (index, id, entry)));
+        // Start values move into the region, where analyses see them, unless another nest owns them.
+        if let [edge] = edges[..]
+            && root_of[edge.from].is_none()
+            && let Some(values) = edge.values(func)
+        {
+            retain_params(func, entry, &edges, |_| false);
+            Edge::only(entry).set(func, header, &as_args(&values));
+        }
+        entry
+    });
+    let entries: Vec<Block> = entries.collect();
+    // What one nest exports to the next one's header stops at that one's entry.
+    for (index, id, entry) in moved {
+        let export = &mut exports[index];
+        let mut edges = flow.header_edges(id, true);
+        edges.push(Edge::only(entry));
+        let position = func.dfg.value_def(export.param).num();
+        let given = Edge::only(entry).value(func, position).expect("an entry passes values");
+        retain_params(func, export.block, &edges, |param| param != export.param);
+        func.dfg.change_to_alias(export.param, given);
+        (export.param, export.block) = (given, entry);
+    }
+    let regions = roots.iter().zip(entries).map(|(&id, entry)| {
+        let mut stops: SmallVec<[Block; 4]> = flow.exits(func, id).map(|exit| exit.1).collect();
+        stops.sort_unstable();
+        stops.dedup();
+        let above = match flow.header_edges(id, false)[..] {
+            [edge] if root_of[edge.from].is_none() => Some(edge.from),
+            _ => None,
+        };
+        let header = flow.loops[id].header;
+        let guards = scev::guards(func, flow, header, |block| root_of[block].is_none());
+        Region { entry, above, header, stops, guards }
+    });
+    Isolation { regions: regions.collect(), exports }
+}
+
+impl Isolation {
+    /// Takes away what was added for the nests whose headers are not among the `changed`.
+    pub fn rejoin(self, func: &mut Function, flow: &mut Flow, changed: &EntitySet<Block>) {
+        let alone = self.regions.iter().filter(|region| !changed.contains(region.header));
+        let mut entries: Vec<Block> = alone.map(|region| region.entry).collect();
+        let Some(start) = func.layout.entry_block().filter(|_| !entries.is_empty()) else { return };
+        flow.compute(func, start, |_| false);
+        let unreachable: Vec<Block> = func.layout.blocks().filter(|&b| !flow.has(b)).collect();
+        unreachable.into_iter().for_each(|block| func.layout.remove_block_and_insts(block));
+        let (kept, needless): (Vec<_>, Vec<_>) =
+            self.exports.iter().partition(|export| changed.contains(export.nest));
+        let params: FxHashSet<Value> = needless.iter().map(|export| export.param).collect();
+        for exports in needless.chunk_by(|a, b| a.block == b.block) {
+            let block = exports[0].block;
+            if flow.has(block) {
+                retain_params(func, block, flow.preds(block), |param| !params.contains(&param));
+                exports.iter().for_each(|e| func.dfg.change_to_alias(e.param, e.value));
+            }
+        }
+        // An entry stays if it is the exit block of a nest that changed.
+        let exits: FxHashSet<Block> = kept.iter().map(|export| export.block).collect();
+        entries.retain(|entry| flow.has(*entry) && !exits.contains(entry));
+        entries.into_iter().for_each(|entry| bypass(func, flow, entry));
+        func.dfg.resolve_all_aliases();
+    }
+}
+
+/// Removes a block that only jumps on, and whose parameters only that jump uses.
+fn bypass(func: &mut Function, flow: &Flow, block: Block) {
+    let (target, onward) = (Edge::only(block).target(func), Edge::only(block).args(func));
+    for edge in flow.preds(block) {
+        let given = edge.args(func);
+        let rename = |&arg: &BlockArg| match arg.as_value() {
+            Some(value) if func.dfg.block_params(block).contains(&value) => {
+                given[func.dfg.value_def(value).num()]
+            }
+            _ => arg,
+        };
+        let args: Args = onward.iter().map(rename).collect();
+        edge.set(func, target, &args);
+    }
+    func.layout.remove_block_and_insts(block);
+}

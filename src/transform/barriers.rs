@@ -1,0 +1,106 @@
+//! Keeps Cranelift from merging the accesses that a rewrite has brought together.
+//!
+//! ```text
+//! v1 = load region0 v0   ; a peeled copy          sequence_point
+//! loop:                                           v1 = load region0 v0
+//!     v2 = load region0 v0                 =>     loop:
+//!     brif v2, done, loop                             sequence_point
+//!                                                     v2 = load region0 v0
+//! ```
+//!
+//! Cranelift replaces a load by an earlier access to the same address, and deletes a store that is
+//! overwritten, unless it sees a write or a call between the two. That is wrong for two kinds of
+//! *fragile* access:
+//!
+//! - one to a shared region, which Cranelift does not know about;
+//! - a load with no region, for which Cranelift ignores the stores that name one.
+//!
+//! A loop's back edge hides one iteration's access from the next, but any copy of the body undoes
+//! that, as does hoisting a call. So a rewritten region gets a `sequence_point` before each fragile
+//! access. That emits no code, and Cranelift moves no access across it. One at the entry and one at
+//! each exit protect the fragile accesses around the region.
+
+use crate::analysis::alias::Aliases;
+use crate::analysis::flow::Flow;
+use crate::ir::edges::successors;
+use crate::ir::effects::{Effect, Effects};
+use crate::ir::{series, terminator};
+use crate::mutants::legal;
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData};
+
+/// Which kinds of fragile access a function has.
+#[derive(Clone, Copy, Default)]
+pub struct Fragile {
+    shared: bool,
+    /// Whether it has both a load with no region and a store with one, outside private slots and
+    /// inside them.
+    mixed: [bool; 2],
+}
+
+enum Kind {
+    Shared,
+    LoadWithoutRegion { private: bool },
+    StoreWithRegion { private: bool },
+}
+
+fn classify(func: &Function, effects: &Effects, aliases: &Aliases, inst: Inst) -> Option<Kind> {
+    let (InstructionData::Load { .. } | InstructionData::Store { .. }) = func.dfg.insts[inst]
+    else {
+        return None;
+    };
+    let region = series::flags(func, inst)?.alias_region();
+    let private = |address| aliases.private_slot(address).is_some();
+    match (effects.of(func, inst), region) {
+        (Effect::Opaque, _) => Some(Kind::Shared),
+        (Effect::Load(access), None) if !access.flags.readonly() => {
+            Some(Kind::LoadWithoutRegion { private: private(access.address) })
+        }
+        (Effect::Store(access), Some(_)) => {
+            Some(Kind::StoreWithRegion { private: private(access.address) })
+        }
+        _ => None,
+    }
+}
+
+impl Fragile {
+    /// Scans the whole function. `flow` is that of any region of it.
+    pub fn find(func: &Function, flow: &Flow, effects: &Effects) -> Self {
+        let aliases = Aliases::new(func, flow, effects);
+        let (mut shared, mut loads, mut stores) = (false, [false; 2], [false; 2]);
+        for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
+            match classify(func, effects, &aliases, inst) {
+                Some(Kind::Shared) => shared = true,
+                Some(Kind::LoadWithoutRegion { private }) => loads[usize::from(private)] = true,
+                Some(Kind::StoreWithRegion { private }) => stores[usize::from(private)] = true,
+                None => {}
+            }
+        }
+        Fragile { shared, mixed: [0, 1].map(|at| loads[at] && stores[at]) }
+    }
+
+    /// Puts barriers in the region that `flow` covers, whose exits have blocks of their own.
+    pub fn protect(self, func: &mut Function, flow: &Flow, effects: &Effects) {
+        if !self.shared && self.mixed == [false; 2] {
+            return;
+        }
+        let aliases = Aliases::new(func, flow, effects);
+        let is_fragile = |&inst: &Inst| match classify(func, effects, &aliases, inst) {
+            Some(Kind::Shared) => !legal("barrier-shared", false),
+            Some(Kind::LoadWithoutRegion { private }) => {
+                !legal("barrier-no-region", !self.mixed[usize::from(private)])
+            }
+            _ => false,
+        };
+        let mut places = vec![terminator(func, flow.blocks()[0])];
+        for &block in flow.blocks() {
+            places.extend(func.layout.block_insts(block).filter(is_fragile));
+            if successors(func, block).any(|(_, target)| !flow.has(target)) {
+                places.push(terminator(func, block));
+            }
+        }
+        for inst in places {
+            FuncCursor::new(func).at_inst(inst).ins().sequence_point();
+        }
+    }
+}
