@@ -9,7 +9,7 @@ const LIBRARY: [&str; 6] =
     ["Cargo.toml", "LICENSE", "build.rs", "examples", "src", "jit-harness/wasmtime/runner"];
 
 /// The hosts: each is a directory of `jit-harness` that has a `patch.toml`.
-const HOSTS: [&str; 1] = ["wasmtime"];
+const HOSTS: [&str; 2] = ["wasmer", "wasmtime"];
 
 /// What is taken from a host's directory, if it is there.
 const PLUGIN: [&str; 3] = ["patch.toml", "adapter", "hook"];
