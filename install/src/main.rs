@@ -13,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 use application::Application;
 use clap::Parser;
 use host::Host;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -23,6 +24,9 @@ const SOURCES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/sources.rs
 
 /// Where they go inside the patched crate.
 const SOURCE_DIRECTORY: &str = "looplift";
+
+/// The manifest of the crate whose version joins the key of a runtime's cache.
+const RUNNER: &str = "jit-harness/wasmtime/runner/Cargo.toml";
 
 const EXAMPLES: &str = "Examples:
   looplift-install wasmtime --write      in an application that uses Wasmtime
@@ -138,6 +142,7 @@ fn prepare(
             for (name, bytes) in SOURCES {
                 tree.add(&format!("{SOURCE_DIRECTORY}/{name}"), bytes);
             }
+            tree.edit(&format!("{SOURCE_DIRECTORY}/{RUNNER}"), stamp)?;
             PathBuf::from(SOURCE_DIRECTORY)
         }
     };
@@ -154,4 +159,14 @@ fn prepare(
     tree.edit("Cargo.toml", |text| Ok(format!("{text}\n[dependencies.looplift-plugin]\n{table}")))?;
     tree.write(directory).with_context(|| format!("cannot write {}", directory.display()))?;
     Ok(version)
+}
+
+/// Adds a hash of the sources to a manifest's version. Two commits may have one version, and code
+/// that the older one left in a cache must not outlive an upgrade.
+fn stamp(manifest: &str) -> Result<String> {
+    let mut document: toml_edit::DocumentMut = manifest.parse()?;
+    let version = &mut document["package"]["version"];
+    let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(SOURCES);
+    *version = format!("{}+{hash:016x}", version.as_str().context("it has no version")?).into();
+    Ok(document.to_string())
 }

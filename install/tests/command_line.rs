@@ -58,6 +58,8 @@ fn each_supported_version_is_patched_from_the_lock_file() {
                 format!("{before}\r\n{}", PATCH.replace('\n', "\r\n"))
             );
         }
+        let runner = application.run(env!("CARGO"), "tree --package looplift-runner --depth 0", 0);
+        assert!(runner.contains(concat!("v", env!("CARGO_PKG_VERSION"), "+")), "{runner}");
         let tree = application.run(env!("CARGO"), "tree --package looplift --depth 1", 0);
         assert!(tree.contains("patches/looplift-wasmtime/looplift)"), "{tree}");
         assert!(tree.contains(&format!("cranelift-codegen v0.{cranelift}.")), "{tree}");

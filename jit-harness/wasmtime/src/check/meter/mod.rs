@@ -42,7 +42,7 @@ impl Usage {
         self.instructions.saturating_mul(HANG_FACTOR).saturating_add(WORK_ALLOWANCE)
     }
 
-    /// The first resource of which this run used more than a host allows for, given `stock`'s use.
+    /// The resources of which this run used more than a host allows for, given `stock`'s use.
     pub fn excess(&self, stock: &Usage, mode: Mode) -> Option<String> {
         let over = |what: &str, count: fn(&Usage) -> u64, limit: u64| {
             let (found, wanted) = (count(self), count(stock));
@@ -59,7 +59,7 @@ impl Usage {
             over("bytes of stack", |it| it.stack_bytes, 2 * stock.stack_bytes + STACK_ALLOWANCE),
             over("pages written", |it| it.pages, stock.pages + PAGE_ALLOWANCE),
         ];
-        excesses.into_iter().flatten().next()
+        excesses.into_iter().flatten().reduce(|all, next| format!("{all}; {next}"))
     }
 }
 
