@@ -93,8 +93,14 @@ pub fn install(
     let path = toml_edit::Value::from(path.to_str().context("the path is not UTF-8")?);
     let patch = format!("patch.crates-io.{backend}.path={path}");
     // Without `--force`, Cargo would keep a stock command of the same version and report success.
-    let arguments = ["install", "--force", &format!("{command}@{version}"), "--config", &patch];
-    let status = cargo().args(arguments).args(options).status().context("cannot run cargo")?;
+    // Newer runtimes ask for a newer Rust than they need.
+    let defaults = ["--force", "--ignore-rust-version"];
+    let status = cargo()
+        .args(["install", &format!("{command}@{version}"), "--config", &patch])
+        .args(defaults.iter().filter(|&flag| !options.iter().any(|option| option == flag)))
+        .args(options)
+        .status()
+        .context("cannot run cargo")?;
     ensure!(status.success(), "cargo could not install {command} {version}");
     Ok(())
 }

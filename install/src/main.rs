@@ -30,6 +30,7 @@ const RUNNER: &str = "jit-harness/wasmtime/runner/Cargo.toml";
 
 const EXAMPLES: &str = "Examples:
   looplift-install wasmtime --write      in an application that uses Wasmtime
+  looplift-install wasmer --write        in one that uses Wasmer
   looplift-install wasmtime 48.0.12      for that version, printing the [patch] lines
   looplift-install wasmtime --command    installs the `wasmtime` command with looplift in it";
 
@@ -37,7 +38,7 @@ const EXAMPLES: &str = "Examples:
 #[derive(Parser)]
 #[command(name = "looplift-install", version, after_help = EXAMPLES)]
 struct Args {
-    /// The runtime, such as wasmtime
+    /// The runtime: wasmtime or wasmer
     host: String,
     /// Its version (48.0.12), or a series (48) for the newest of that [default: from Cargo.lock]
     #[arg(id = "release", value_name = "VERSION")]

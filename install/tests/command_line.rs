@@ -1,4 +1,4 @@
-//! The command, run in a new application. It downloads Wasmtime's back end and builds nothing.
+//! The command, run in a new application. It downloads the hosts' back ends and builds nothing.
 
 use std::fs;
 use std::process::Command;
@@ -6,9 +6,6 @@ use tempfile::TempDir;
 
 const MANIFEST: &str = "[package]\r\nname = 'app' # ours\r\nedition = '2021'\r\n\r\n\
     [lib]\r\npath = 'lib.rs'\r\n\r\n[dependencies]\r\n";
-
-const PATCH: &str =
-    "[patch.crates-io]\nwasmtime-internal-cranelift = { path = \"patches/looplift-wasmtime\" }\n";
 
 struct Application(TempDir);
 
@@ -19,9 +16,9 @@ impl Application {
         Application(directory)
     }
 
-    fn using(version: &str) -> Self {
+    fn using(host: &str, version: &str) -> Self {
         let features = "default-features = false, features = ['cranelift']";
-        Application::new(&format!("wasmtime = {{ version = '={version}', {features} }}\r\n"))
+        Application::new(&format!("{host} = {{ version = '={version}', {features} }}\r\n"))
     }
 
     /// Runs a command line that must exit with `status`, and returns its two outputs as one.
@@ -46,22 +43,32 @@ impl Application {
 
 #[test]
 fn each_supported_version_is_patched_from_the_lock_file() {
-    for (version, cranelift) in [("48.0.11", 135), ("48.0.12", 135), ("51.0.2", 138)] {
-        let application = Application::using(version);
+    for (host, version, cranelift) in [
+        ("wasmtime", "48.0.11", 135),
+        ("wasmtime", "48.0.12", 135),
+        ("wasmtime", "51.0.2", 138),
+        ("wasmer", "7.4.2", 135),
+        ("wasmer", "7.5.0", 136),
+    ] {
+        let backend = if host == "wasmer" { "wasmer-compiler" } else { "wasmtime-internal" };
+        let directory = format!("patches/looplift-{host}");
+        let patch =
+            format!("[patch.crates-io]\n{backend}-cranelift = {{ path = \"{directory}\" }}\n");
+        let application = Application::using(host, version);
         let before = application.manifest();
-        assert_eq!(application.install("wasmtime", 0), PATCH);
+        assert_eq!(application.install(host, 0), patch);
         assert_eq!(application.manifest(), before);
         for _ in 0..2 {
-            application.install("wasmtime --write", 0);
+            application.install(&format!("{host} --write"), 0);
             assert_eq!(
                 application.manifest(),
-                format!("{before}\r\n{}", PATCH.replace('\n', "\r\n"))
+                format!("{before}\r\n{}", patch.replace('\n', "\r\n"))
             );
         }
         let runner = application.run(env!("CARGO"), "tree --package looplift-runner --depth 0", 0);
         assert!(runner.contains(concat!("v", env!("CARGO_PKG_VERSION"), "+")), "{runner}");
         let tree = application.run(env!("CARGO"), "tree --package looplift --depth 1", 0);
-        assert!(tree.contains("patches/looplift-wasmtime/looplift)"), "{tree}");
+        assert!(tree.contains(&format!("{directory}/looplift)")), "{tree}");
         assert!(tree.contains(&format!("cranelift-codegen v0.{cranelift}.")), "{tree}");
     }
 }
