@@ -5,6 +5,8 @@ use super::isolate::isolate;
 use super::pipeline::PIPELINE;
 use super::steps::{EFFORT, Progress, locate, run_steps};
 use crate::analysis::flow::{Flow, LoopId};
+use crate::ir::flags;
+use crate::ir::normalize::drop_weak_readonly;
 use crate::pass::Pass;
 use crate::report::{Note, Remark, Report, reasons};
 use crate::transform::snapshot::Snapshot;
@@ -13,6 +15,7 @@ use cranelift_codegen::ir::Function;
 use cranelift_entity::EntitySet;
 
 reasons! {
+    CROWDED "flags-table-crowded" "the function has so many kinds of memory access that Cranelift's table of flags could overflow";
     OVERGROWN "growth-budget" "it would add {0} instructions, and the function may grow by {1} more",
         hint "raise `budget.growth`, or use the numeric level";
     SLIGHT "slight-gain" "the function may recurse, and this gain does not pay for measuring its frame",
@@ -52,7 +55,7 @@ impl Attempt<'_> {
         work: &mut Workspace,
         report: &mut Report,
     ) -> bool {
-        let isolation = isolate(func, flow, roots);
+        let isolation = isolate(func, flow, roots, self.setting.target.pointer);
         let (mut changed, mut fragile) = (EntitySet::new(), None);
         let mut blocks = Vec::new();
         for (region, &root) in isolation.regions.iter().zip(roots) {
@@ -63,6 +66,10 @@ impl Attempt<'_> {
                 let srcloc = locate(func, header, &note);
                 Remark { pass: None, applied: false, header, srcloc, note }
             };
+            if flags::table_is_crowded(func) {
+                report.add(refusal(func, CROWDED.note()));
+                continue;
+            }
             if !self.budget.spend(before.insts) {
                 report.add(refusal(func, EFFORT.note()));
                 continue;
@@ -72,6 +79,7 @@ impl Attempt<'_> {
             if has_neighbours {
                 work.snapshot.take(func, &blocks);
             }
+            drop_weak_readonly(func, &blocks);
             let mark = report.mark();
             let headroom = self.budget.headroom(before, before).unwrap_or(0);
             let mut growth = headroom;

@@ -4,9 +4,10 @@ use crate::analysis::flow::{Flow, LoopId};
 use crate::analysis::scev;
 use crate::ir::defining_block;
 use crate::ir::edges::{Args, Edge, as_args, funnel, retain_params};
+use crate::ir::normalize::normalize;
 use crate::transform::lcssa;
 use crate::transform::unit::Region;
-use cranelift_codegen::ir::{Block, BlockArg, Function, Value};
+use cranelift_codegen::ir::{Block, BlockArg, Function, Type, Value};
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
@@ -27,12 +28,12 @@ pub struct Isolation {
 }
 
 /// Makes each of the `roots` a [`Region`]: closed under LCSSA, with an entry block of its own.
-pub fn isolate(func: &mut Function, flow: &Flow, roots: &[LoopId]) -> Isolation {
+pub fn isolate(func: &mut Function, flow: &Flow, roots: &[LoopId], pointer: Type) -> Isolation {
     let mut root_of = SecondaryMap::<Block, Option<LoopId>>::with_capacity(func.dfg.num_blocks());
     for &id in roots {
         flow.body(id).iter().for_each(|&block| root_of[block] = Some(id));
     }
-    super::regions::prepare(func, flow);
+    normalize(func, pointer, |block| flow.has(block));
     let added = lcssa::close(func, flow, |block| root_of[block]);
     let exports = added.into_iter().map(|((value, block), param)| {
         let root = root_of[defining_block(func, value)].expect("the value leaves a nest");

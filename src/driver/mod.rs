@@ -90,7 +90,7 @@ impl Optimizer {
             let (effects, func) = (Effects::new(func, facts), &mut func.clone());
             let setting =
                 Setting { effects: &effects, options: &self.options, target: &self.target };
-            for region in isolate::isolate(func, &self.flow, &roots).regions {
+            for region in isolate::isolate(func, &self.flow, &roots, self.target.pointer).regions {
                 let mut growth = 0;
                 let unit = Unit::new(func, &region, setting, &mut self.work.scratch, &mut growth);
                 text += &scev::describe(&mut unit.scev());

@@ -4,7 +4,6 @@ use crate::analysis::flow::{Flow, LoopId};
 use crate::analysis::frequency;
 use crate::analysis::survey::is_cold;
 use crate::facts::Facts;
-use crate::ir::clone::unshare_tables;
 use crate::ir::edges::successors;
 use crate::ir::effects::{Effect, Effects};
 use crate::options::{Level, Options};
@@ -155,22 +154,4 @@ pub fn choose(func: &Function, flow: &Flow, effects: &Effects, options: &Options
         choice.refused.push((id, refusal));
     }
     choice
-}
-
-/// Removes what the editors do not expect: aliases, unreachable blocks and shared jump tables.
-pub fn prepare(func: &mut Function, flow: &Flow) {
-    func.dfg.resolve_all_aliases();
-    let unreachable: Vec<Block> = func.layout.blocks().filter(|&block| !flow.has(block)).collect();
-    for block in unreachable {
-        func.layout.remove_block_and_insts(block);
-    }
-    let mut tables = EntitySet::new();
-    for &block in flow.blocks() {
-        let inst = crate::ir::terminator(func, block);
-        if let InstructionData::BranchTable { table, .. } = func.dfg.insts[inst]
-            && !tables.insert(table)
-        {
-            unshare_tables(func, inst);
-        }
-    }
 }

@@ -33,7 +33,6 @@ pub fn is_plain_load(func: &Function, inst: Inst) -> bool {
 }
 
 /// Whether rewriting one more nest could fill the function's table of flags.
-#[expect(dead_code)]
 pub fn table_is_crowded(func: &Function) -> bool {
     func.dfg.mem_flags.is_valid(MemFlags::from_u32(CROWDED))
 }

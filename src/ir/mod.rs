@@ -9,7 +9,6 @@ pub mod edges;
 pub mod effects;
 pub mod flags;
 pub mod fold;
-#[expect(dead_code)]
 pub mod normalize;
 mod opcodes;
 pub mod series;

@@ -6,14 +6,8 @@ use cranelift_codegen::ir::{Block, Function, InstructionData, Type};
 use cranelift_entity::EntitySet;
 
 /// Removes aliases, unreachable blocks, shared tables and the instructions that later series
-/// dropped. In the blocks that will be `edited`, it also removes each `readonly` that holds only
-/// from the load on: the flag could become false if the load moved, and Cranelift would believe it.
-pub fn normalize(
-    func: &mut Function,
-    pointer: Type,
-    reachable: impl Fn(Block) -> bool,
-    edited: impl Fn(Block) -> bool,
-) {
+/// dropped.
+pub fn normalize(func: &mut Function, pointer: Type, reachable: impl Fn(Block) -> bool) {
     let (mut jump_tables, mut exception_tables) = (EntitySet::new(), EntitySet::new());
     func.dfg.resolve_all_aliases();
     let blocks: Vec<Block> = func.layout.blocks().collect();
@@ -32,13 +26,18 @@ pub fn normalize(
         }
     }
     series::expand_old_forms(func, pointer);
-    if series::RULES.readonly_needs_can_move {
-        let stencil = &mut func.stencil;
-        let (layout, dfg) = (&stencil.layout, &mut stencil.dfg);
-        for inst in layout.blocks().filter(|&b| edited(b)).flat_map(|b| layout.block_insts(b)) {
-            if let InstructionData::Load { flags, .. } = &mut dfg.insts[inst] {
-                *flags = dfg.mem_flags.insert_unchecked(flags::normalized(dfg.mem_flags[*flags]));
-            }
+}
+
+/// Removes from `blocks` each `readonly` that holds only from the load on. The flag could become
+/// false if the load moved, and Cranelift would believe it.
+pub fn drop_weak_readonly(func: &mut Function, blocks: &[Block]) {
+    if !series::RULES.readonly_needs_can_move {
+        return;
+    }
+    let (layout, dfg) = (&func.stencil.layout, &mut func.stencil.dfg);
+    for inst in blocks.iter().flat_map(|&block| layout.block_insts(block)) {
+        if let InstructionData::Load { flags, .. } = &mut dfg.insts[inst] {
+            *flags = dfg.mem_flags.insert_unchecked(flags::normalized(dfg.mem_flags[*flags]));
         }
     }
 }

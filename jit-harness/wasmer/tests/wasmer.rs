@@ -207,7 +207,6 @@ fn metering_stops_at_the_same_point() {
 }
 
 #[test]
-#[ignore = "frames are not limited yet"]
 fn recursion_keeps_half_its_depth() {
     let wat = kernels_in(DEFINED).replace(
         "(;the result of square;) (local.get $i)",
