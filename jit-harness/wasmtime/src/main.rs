@@ -6,6 +6,7 @@ mod compile;
 mod compiler;
 mod counters;
 mod options;
+#[path = "../../src/cli/output.rs"]
 mod output;
 mod profile;
 mod run;
