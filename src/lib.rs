@@ -68,6 +68,7 @@ mod analysis;
 mod driver;
 mod facts;
 mod ir;
+mod machine;
 #[cfg(not(feature = "mutants"))]
 mod mutants;
 #[cfg(feature = "mutants")]

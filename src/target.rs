@@ -1,5 +1,6 @@
 //! What the machine offers.
 
+use crate::machine::{AARCH64, Machine, X86_64};
 use cranelift_codegen::ir::{Endianness, Type};
 use cranelift_codegen::isa::{CallConv, TargetIsa};
 use cranelift_codegen::settings::Flags;
@@ -23,6 +24,7 @@ pub struct Target {
     pub pointer: Type,
     pub endianness: Endianness,
     pub call_conv: CallConv,
+    pub machine: &'static Machine,
     pub vectors: Vectors,
     pub fused_multiply_add: bool,
     /// Without AVX, Cranelift folds any load into `cmpps` or `cmppd`, which fault unless it is aligned.
@@ -60,6 +62,7 @@ impl Target {
             pointer: isa.pointer_type(),
             endianness: isa.endianness(),
             call_conv: isa.default_call_conv(),
+            machine: if vectors == Vectors::Neon { &AARCH64 } else { &X86_64 },
             vectors,
             fused_multiply_add: !x86 || has(&["has_avx", "has_fma"]),
             compares_need_alignment: x86 && !has(&["has_avx"]),

@@ -3,6 +3,7 @@
 pub mod accessible;
 pub mod alias;
 pub mod dominators;
+pub mod failure;
 pub mod flow;
 pub mod frequency;
 pub mod poly;

@@ -1,40 +1,48 @@
 //! The nest tier: lift a counted nest, choose a schedule, and emit a fresh nest behind one guard.
 //!
-//! Nothing is edited in place. The nest is lifted into a small tree ([`form`]), which is tidied,
-//! reordered, jammed and vectorized by rewriting. Whatever a step cannot prove it leaves to the
-//! guard ([`prove`]). The original stays as the fallback, so a run that traps, overlaps or wraps
-//! behaves exactly as before; if the guard is always true, the original goes.
+//! Nothing is edited in place. Each stage makes a new value, and [`plan`] lists them in order. What
+//! a stage cannot prove it leaves to the guard. The original stays as the fallback, so a run that
+//! traps, overlaps or wraps behaves exactly as before; if the guard is always true, the original goes.
+
+// Each module uses only those before it, and a test checks that.
+mod form;
+
+mod prove;
+
+mod depend;
+
+mod lift;
+
+mod tidy;
+
+mod vector;
+
+mod cost;
+
+mod lower;
+
+mod schedule;
+
+mod profit;
+
+mod remarks;
 
 mod emit;
-mod form;
-mod lift;
+
 mod plan;
-mod prove;
-mod schedule;
-mod screen;
-mod tidy;
-mod vector;
-mod warm_up;
+
+#[cfg(test)]
+mod tests;
 
 use crate::analysis::flow::LoopId;
-use crate::facts::Facts;
-use crate::options::Options;
 use crate::pass::Pass;
-use crate::report::{Note, reasons};
-use crate::target::Target;
+use crate::report::reasons;
 use crate::transform::unit::{Outcome, Unit};
-use cranelift_codegen::ir::{Block, Type, Value};
-use cranelift_entity::PrimaryMap;
-use form::nodes::{NodeId, Nodes};
-use form::tree::{Loop, Stmt, Var};
-use lift::shape::Shape;
-use prove::depend::Sites;
-use prove::needs::Clause;
-use prove::sample::Sampler;
-use rustc_hash::FxHashMap;
+use cranelift_codegen::ir::Block;
+use plan::{Declined, Plan};
 
 reasons! {
-    WIDE_POINTERS "narrow-pointers" "the nest tier needs 64-bit pointers";
+    NARROW_POINTERS "narrow-pointers" "the nest tier needs 64-bit pointers";
 }
 
 /// The transforms that are choices of the nest tier.
@@ -53,72 +61,6 @@ pub const PASSES: &[Pass] = &[
     Pass::Reroll,
 ];
 
-/// Everything about a lifted nest but its statements.
-pub struct Nest<'a> {
-    options: &'a Options,
-    target: &'a Target,
-    facts: &'a Facts,
-    nodes: Nodes,
-    vars: PrimaryMap<Var, Type>,
-    /// The block parameter that a variable stands for, to name it in remarks.
-    names: FxHashMap<Var, Value>,
-    /// The variables that something reads after the loop that sets them.
-    read_later: Vec<(Block, Var)>,
-    /// Whether accesses that may fault can change places, since no one could tell which did.
-    faults_commute: bool,
-    /// What the guard must check.
-    needs: Vec<Clause>,
-    sampler: Sampler,
-    sites: Sites,
-    /// Counters that stand for any iteration in a dependence test.
-    unknowns: Vec<NodeId>,
-    /// The decisions so far, each with the header of the loop that it is about.
-    notes: Vec<(Pass, Block, Result<Note, Note>)>,
-    seed: u32,
-}
-
-impl<'a> Nest<'a> {
-    fn new(options: &'a Options, target: &'a Target, facts: &'a Facts) -> Self {
-        Nest {
-            options,
-            target,
-            facts,
-            nodes: Nodes::default(),
-            vars: PrimaryMap::new(),
-            names: FxHashMap::default(),
-            read_later: Vec::new(),
-            faults_commute: false,
-            needs: Vec::new(),
-            sampler: Sampler::default(),
-            sites: Sites::default(),
-            unknowns: Vec::new(),
-            notes: Vec::new(),
-            seed: options.force,
-        }
-    }
-
-    fn reset(&mut self) {
-        *self = Nest::new(self.options, self.target, self.facts);
-    }
-
-    /// Appends a read of `var`, and returns its result.
-    fn get(&mut self, var: Var, out: &mut Vec<Stmt>) -> NodeId {
-        let def = self.nodes.def(self.vars[var]);
-        out.push(Stmt::Get(def, var));
-        def
-    }
-
-    fn note(&mut self, pass: Pass, lp: &Loop, result: Result<Note, Note>) {
-        self.notes.push((pass, lp.header, result));
-    }
-
-    /// A number below `bound` from the `force` option's sequence.
-    fn random(&mut self, bound: u32) -> u32 {
-        self.seed = self.seed.wrapping_mul(747_796_405).wrapping_add(2_891_336_453);
-        (self.seed ^ self.seed >> 15).wrapping_mul(0x2c1b_3c6d).rotate_right(13) % bound
-    }
-}
-
 /// The first visit, which takes only the nests that the CFG tier's transforms would not improve.
 pub fn run_early(unit: &mut Unit, id: LoopId) -> Outcome {
     run(unit, id, true)
@@ -130,56 +72,77 @@ pub fn run_late(unit: &mut Unit, id: LoopId) -> Outcome {
 }
 
 fn run(unit: &mut Unit, id: LoopId, early: bool) -> Outcome {
-    let mut outcome = Outcome::nothing();
     if unit.flow.body(id).iter().any(|&block| unit.history(block).finished) {
-        return outcome;
+        return Outcome::nothing();
     }
-    let first_pass = PASSES
-        .iter()
-        .copied()
-        .find(|&pass| unit.options.is_enabled(pass))
-        .unwrap_or(Pass::Vectorize);
-    let is_outer = unit.flow.loops[id].height > 1;
-    let pass = if is_outer && unit.options.is_enabled(Pass::Interchange) {
-        Pass::Interchange
-    } else {
-        first_pass
-    };
+    let info = &unit.flow.loops[id];
+    let header = info.header;
+    let preferred = (info.height > 1).then_some(&Pass::Interchange).into_iter().chain(PASSES);
+    let pass =
+        preferred.copied().find(|&pass| unit.options.is_enabled(pass)).unwrap_or(Pass::Vectorize);
     if unit.target.pointer.bits() != 64 {
-        return Outcome::of(pass, Err(WIDE_POINTERS.note()));
+        return Outcome::of(pass, Err(NARROW_POINTERS.note()));
     }
-    let mut nest = Nest::new(unit.options, unit.target, unit.effects.facts);
-    let shape = Shape { func: unit.func, flow: unit.flow, effects: unit.effects };
-    let planned = nest.plan(shape, id, early).and_then(|plan| match plan {
-        Some(plan) => unit.grow(plan.size).map(|()| Some(plan)),
-        None => Ok(None),
-    });
-    let applied = matches!(planned, Ok(Some(_)));
+    let in_fallback =
+        info.parent.is_some_and(|parent| unit.history(unit.flow.loops[parent].header).finished);
+    let planned =
+        plan::plan(unit, id, early && !in_fallback).and_then(|plan| match unit.grow(plan.size) {
+            Ok(()) => Ok(plan),
+            Err(note) => Err(note.into()),
+        });
+    let mut outcome = Outcome::nothing();
     match planned {
-        Ok(None) => return outcome,
-        Ok(Some(mut plan)) => {
-            let originals = unit
-                .flow
-                .body(id)
-                .iter()
-                .copied()
-                .filter(|&block| unit.flow.headed_by(block).is_some());
-            let originals: Vec<Block> = originals.collect();
-            if plan.warm_up > 0 {
-                plan.entry.entry = warm_up::insert(unit, id, plan.warm_up);
+        Ok(plan) => {
+            for &(pass, header, result) in &plan.remarks {
+                outcome.push_about(header, pass, result);
             }
-            let fresh = emit::emit(unit.func, unit.effects, &mut nest, &plan.body, &plan.entry);
-            originals.into_iter().chain(fresh).for_each(|header| unit.mark_finished(header));
+            version(unit, id, plan, in_fallback);
         }
-        Err(refusal) => {
+        Err(_) if in_fallback => {
+            headers(unit, id).into_iter().for_each(|header| unit.mark_finished(header))
+        }
+        Err(Declined::ForNow) => {}
+        Err(Declined::Refused(note, refusals)) => {
             unit.decline(id);
-            if nest.notes.iter().all(|note| note.2.is_ok()) {
-                outcome.push(pass, Err(refusal));
+            if refusals.is_empty() {
+                outcome.push_about(header, pass, Err(note));
             }
+            refusals
+                .into_iter()
+                .for_each(|(pass, header, note)| outcome.push_about(header, pass, Err(note)));
         }
-    }
-    for (pass, header, result) in nest.notes.into_iter().filter(|note| applied || note.2.is_err()) {
-        outcome.push_about(header, pass, result);
     }
     outcome
+}
+
+/// The headers of the loop and of those inside it.
+fn headers(unit: &Unit, id: LoopId) -> Vec<Block> {
+    unit.flow
+        .body(id)
+        .iter()
+        .copied()
+        .filter(|&block| unit.flow.headed_by(block).is_some())
+        .collect()
+}
+
+/// Puts the fast nest in front of the original. Both are final, but for the loops directly inside
+/// the original that are to get a fast copy of their own.
+fn version(unit: &mut Unit, id: LoopId, mut plan: Plan, in_fallback: bool) {
+    let mut originals = headers(unit, id);
+    for (inner, _) in
+        unit.flow.loops.iter().filter(|(_, inner)| inner.parent == Some(id) && !in_fallback)
+    {
+        let nest = headers(unit, inner);
+        if nest.iter().any(|header| plan.retry.contains(header)) {
+            originals.retain(|header| !nest.contains(header));
+        }
+    }
+    let entry = match plan.entry.prelude.warm_up {
+        0 => unit.flow.entry(id),
+        iterations => emit::warm_up(unit, id, iterations),
+    };
+    let setting =
+        emit::Setting { effects: unit.effects, options: unit.options, target: unit.target };
+    let fresh = emit::emit(unit.func, setting, &mut plan.nodes, &plan.body, entry, &plan.entry);
+    originals.into_iter().chain(fresh).for_each(|header| unit.mark_finished(header));
 }

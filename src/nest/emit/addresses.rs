@@ -23,8 +23,6 @@ use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{InstBuilder, Opcode, Value};
 use smallvec::SmallVec;
 
-/// More iterations than any processor's reorder buffer holds.
-const SPECULATED_ITERATIONS: u64 = 1024;
 /// A count times a stride up to this cannot overflow.
 const MAX_COUNTING_STRIDE: i64 = 1 << 20;
 
@@ -60,22 +58,11 @@ pub struct Walk {
     mask: Option<Value>,
 }
 
-/// Whether running ahead by `stride` in each iteration could take the access out of its sandbox.
-pub fn needs_clamp(access: &Access, stride: &Poly) -> bool {
-    match access.confine {
-        Confine::No => false,
-        Confine::ToNull => !stride.is_zero(),
-        Confine::ToBase { guard_bytes, .. } => stride
-            .as_constant()
-            .is_none_or(|stride| stride.unsigned_abs() > guard_bytes / 2 / SPECULATED_ITERATIONS),
-    }
-}
-
-impl Emitter<'_, '_> {
+impl Emitter<'_> {
     /// How far past a shared base an access may lie.
     fn reach(&self, confine: Confine) -> i64 {
         match confine {
-            _ if !self.nest.target.indexed_addresses => 4096,
+            _ if !self.target.indexed_addresses => 4096,
             Confine::ToNull => 4096 - 16,
             Confine::ToBase { guard_bytes, .. } => (guard_bytes / 4).min(1 << 30) as i64,
             Confine::No => 1 << 30,
@@ -120,7 +107,7 @@ impl Emitter<'_, '_> {
         let rest = &access.offset + -i64::from(folded);
         let address = match access.base {
             Some(base) => {
-                let address = self.nest.nodes.join(I64, Some(base), rest);
+                let address = self.nodes.join(I64, Some(base), rest);
                 self.value(address)
             }
             None => self.masked(&rest, access.confine),
@@ -155,18 +142,18 @@ impl Emitter<'_, '_> {
         if walk.innermost {
             all.extend(accesses(&lp.body).into_iter().map(|access| access.0));
         }
-        let steady = |symbol| {
+        let simple = |symbol| {
             symbol == lp.counter.symbol()
-                || !self.nest.nodes.depends(NodeId::of(symbol), |node| node == lp.counter)
+                || !self.nodes.depends(NodeId::of(symbol), |node| node == lp.counter)
         };
         let linear = |access: &Access| {
             access.base.is_none()
-                && access.offset.symbols().all(steady)
+                && access.offset.symbols().all(simple)
                 && !access.stride(lp.counter).mentions(lp.counter.symbol())
         };
         // What is left out here is computed in full, from a counter that the latch must then reset.
         walk.clamps = all.iter().any(|access| {
-            !legal("spectre-latch", !needs_clamp(access, &access.stride(lp.counter)))
+            !legal("spectre-latch", !access.needs_clamp(lp.counter))
                 || access.confine != Confine::No && !linear(access)
         });
         all.retain(|access| linear(access));
@@ -190,7 +177,7 @@ impl Emitter<'_, '_> {
             let alone = stride.as_constant().is_none()
                 && strides.iter().filter(|other| *other == stride).count() == 1;
             let pointer =
-                (!walk.clamps && (alone || !self.nest.target.indexed_addresses)).then_some(base);
+                (!walk.clamps && (alone || !self.target.indexed_addresses)).then_some(base);
             let cursor = (!stride.is_zero()).then(|| self.cursor(&mut walk, stride, pointer));
             walk.groups.push(Group {
                 first,

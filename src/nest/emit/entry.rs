@@ -4,18 +4,17 @@
 //! one branch for each load that must wait for the conditions before it.
 
 use super::anchor::anchor_invariants;
-use super::{Emitter, Values, confines, plain_flags};
+use super::{Emitter, Setting, Values, confines, plain_flags};
 use crate::analysis::poly::{Poly, Symbol};
 use crate::ir::clone::clone_blocks;
 use crate::ir::edges::{Edge, funnel, successors};
-use crate::ir::effects::Effects;
 use crate::ir::fold::{binary_imm, icmp_imm};
 use crate::ir::{map_operands, terminator};
 use crate::mutants::waived;
-use crate::nest::Nest;
-use crate::nest::form::nodes::{Kind, NodeId, Timing};
+use crate::nest::form::nodes::{Kind, NodeId, Nodes, Timing};
 use crate::nest::form::tree::Stmt;
-use crate::nest::lift::Poll;
+use crate::nest::lift::{Poll, Prelude};
+use crate::nest::profit::Sizes;
 use crate::nest::prove::guard::{Guard, stage};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -27,34 +26,35 @@ use std::collections::BTreeMap;
 
 /// How the fast nest is attached to the original.
 pub struct Entry {
-    pub entry: Edge,
+    pub prelude: Prelude,
+    /// They are tested first, so that a small job pays for little else.
+    pub sizes: Sizes,
     pub guard: Guard,
-    /// A count, and the least value for which the rest of the guard is worth evaluating.
-    pub threshold: Option<(Poly, i64)>,
-    pub poll: Option<Poll>,
-    /// The iterations that earlier strips ran, which the guard's block is passed last.
-    pub resumed: Option<NodeId>,
     /// Whether the original makes calls, as its fuel checks and polls do.
     pub has_calls: bool,
 }
 
-/// Emits `body` behind its guard. Returns the headers of the new loops.
+/// Emits `body` behind its guard, on `edge`. Returns the headers of the new loops.
 pub fn emit(
     func: &mut Function,
-    effects: &Effects,
-    nest: &mut Nest,
+    Setting { effects, options, target, .. }: Setting,
+    nodes: &mut Nodes,
     body: &[Stmt],
+    edge: Edge,
     entry: &Entry,
 ) -> Vec<Block> {
-    let header = entry.entry.target(func);
+    let header = edge.target(func);
     let srcloc = func.srcloc(terminator(func, header));
-    let guard = funnel(func, &[entry.entry]);
+    let guard = funnel(func, &[edge]);
     let jump = terminator(func, guard);
     func.layout.remove_inst(jump);
     let mut starts = Values::from_slice(func.dfg.block_params(guard));
     let mut emitter = Emitter {
         func,
-        nest,
+        nodes,
+        options,
+        target,
+        is_cold: false,
         block: guard,
         header,
         guard,
@@ -70,19 +70,19 @@ pub fn emit(
         innermost: Vec::new(),
         detaches: entry.has_calls,
     };
-    if let Some(resumed) = entry.resumed {
-        let jump = terminator(emitter.func, entry.entry.from);
+    if let Some(resumed) = entry.prelude.resumed {
+        let jump = terminator(emitter.func, edge.from);
         let none = FuncCursor::new(emitter.func).at_inst(jump).ins().iconst(I64, 0);
-        entry.entry.push(emitter.func, none);
+        edge.push(emitter.func, none);
         let done = emitter.func.dfg.append_block_param(guard, I64);
         emitter.learn(resumed, done);
     }
-    if let Some(poll) = entry.poll.as_ref().filter(|_| !waived("poll-before-guard")) {
+    if let Some(poll) = entry.prelude.poll.as_ref().filter(|_| !waived("poll-before-guard")) {
         emitter.poll(poll, &mut starts);
     }
     for (index, &start) in starts.iter().enumerate() {
         let param = emitter.func.dfg.block_params(header)[index];
-        let node = emitter.nest.nodes.value(param, emitter.func.dfg.value_type(param), None);
+        let node = emitter.nodes.value(param, emitter.func.dfg.value_type(param), None);
         emitter.learn(node, start);
     }
     let unguarded = emitter.block;
@@ -94,15 +94,15 @@ pub fn emit(
     emitter.block = fallback;
     emitter.trace(guarded, 0);
     emitter.jump(header, &starts);
-    for lp in emitter.innermost.iter().filter(|_| !emitter.nest.target.hoists_invariants) {
+    for lp in emitter.innermost.iter().filter(|_| !emitter.target.hoists_invariants) {
         anchor_invariants(emitter.func, effects, lp);
     }
     emitter.headers
 }
 
-impl Emitter<'_, '_> {
+impl Emitter<'_> {
     fn trace(&mut self, guarded: bool, side: i64) {
-        if guarded && self.nest.options.trace_guards != 0 {
+        if guarded && self.options.trace_guards != 0 {
             let side = self.at().ins().iconst(I8, side);
             self.call(ExternalName::testcase("looplift_guard"), &[side], None);
         }
@@ -152,10 +152,9 @@ impl Emitter<'_, '_> {
         Some(so_far.map_or(value, |so_far| self.at().ins().bor(so_far, value)))
     }
 
-    fn hoisted_load(&mut self, node: NodeId, failed: Option<Value>) {
-        let Kind::Hoisted(index) = self.nest.nodes[node].kind else { return };
-        let (load, ty) =
-            (self.nest.nodes.hoisted[index as usize].clone(), self.nest.nodes[node].ty);
+    pub(super) fn hoisted_load(&mut self, node: NodeId, failed: Option<Value>) -> Value {
+        let Kind::Hoisted(index) = self.nodes[node].kind else { unreachable!("{node} is no load") };
+        let (load, ty) = (self.nodes.hoisted[index as usize].clone(), self.nodes[node].ty);
         let mut address = self.value(load.address);
         if let Some(failed) = failed.filter(|_| load.confined) {
             address = self.clamp(failed, false, address);
@@ -165,26 +164,27 @@ impl Emitter<'_, '_> {
             Timing::Staged => self.at().ins().load(ty, plain_flags(load.flags), address, 0),
         };
         self.learn(node, value);
+        value
     }
 
     /// Branches to `fallback` unless the whole guard holds.
     fn check(&mut self, entry: &Entry, fallback: Block, confined: bool) {
-        for node in self.nest.nodes.loaded.clone() {
-            if self.nest.nodes[node].stage == 0 {
-                self.hoisted_load(node, None);
-            }
-        }
         let (mut sign, mut failed) = (None, None);
-        for now in 0..=self.nest.nodes.stages.len() as u32 {
+        for now in 0..=self.nodes.stages.len() as u32 {
             if let Some(index) = now.checked_sub(1) {
-                self.hoisted_load(self.nest.nodes.stages[index as usize], failed);
+                self.hoisted_load(self.nodes.stages[index as usize], failed);
             }
-            if let Some((count, least)) = &entry.threshold
-                && stage(&self.nest.nodes, &[count.clone()].into_iter().collect()) == now
-            {
-                let count = self.poly(count);
-                let short = icmp_imm(&mut self.at(), IntCC::SignedLessThan, count, *least);
-                self.leave_if(short, fallback, &[]);
+            for (count, least) in &entry.sizes {
+                if stage(self.nodes, std::slice::from_ref(count)) == now {
+                    let count = self.poly(count);
+                    let short = icmp_imm(&mut self.at(), IntCC::SignedLessThan, count, *least);
+                    self.leave_if(short, fallback, &[]);
+                }
+            }
+            for node in self.nodes.loaded.clone() {
+                if self.nodes[node].stage == 0 {
+                    self.value(node);
+                }
             }
             let before = sign;
             sign = self.conditions(&entry.guard, now, sign);
@@ -205,7 +205,7 @@ impl Emitter<'_, '_> {
         // Symbols that must fit the same number of bits are checked together.
         let mut widths = BTreeMap::<u32, Vec<Symbol>>::new();
         for (&symbol, &(least, most)) in &guard.ranges {
-            let (node, poly) = (&self.nest.nodes[NodeId::of(symbol)], Poly::symbol(symbol));
+            let (node, poly) = (&self.nodes[NodeId::of(symbol)], Poly::symbol(symbol));
             if node.stage != now {
                 continue;
             }
@@ -245,7 +245,7 @@ impl Emitter<'_, '_> {
             sign = self.or(sign, negated);
         }
         for clause in &guard.clauses {
-            if stage(&self.nest.nodes, clause) == now {
+            if stage(self.nodes, clause) == now {
                 let alternatives: Values = clause.iter().map(|poly| self.poly(poly)).collect();
                 let all_fail =
                     alternatives.into_iter().reduce(|a, b| self.at().ins().band(a, b))?;

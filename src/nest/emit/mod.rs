@@ -6,16 +6,19 @@ mod addresses;
 mod anchor;
 mod entry;
 mod values;
+mod warm_up;
 
-pub use addresses::needs_clamp;
+pub use crate::transform::unit::Setting;
 pub use entry::{Entry, emit};
+pub use warm_up::warm_up;
 
-use super::Nest;
-use super::form::nodes::NodeId;
+use super::form::nodes::{Kind, NodeId, Nodes, Op};
 use super::form::tree::{Access, Confine, Leave, Loop, Stmt, Var, any, assigned};
 use crate::ir::block_before;
 use crate::ir::edges::{Edge, as_args};
 use crate::ir::fold::{icmp_imm, is_word};
+use crate::options::Options;
+use crate::target::Target;
 use addresses::Walk;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -24,16 +27,21 @@ use cranelift_codegen::ir::{
     AbiParam, Block, ExtFuncData, ExternalName, Function, Inst, InstBuilder, MemFlagsData, Opcode,
     Signature, SourceLoc, Type, Value,
 };
+use cranelift_codegen::isa::CallConv;
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 type Values = SmallVec<[Value; 8]>;
 
-struct Emitter<'e, 'a> {
+struct Emitter<'e> {
     func: &'e mut Function,
-    nest: &'e mut Nest<'a>,
+    nodes: &'e mut Nodes,
+    options: &'e Options,
+    target: &'e Target,
     block: Block,
+    /// Whether the blocks being made seldom run.
+    is_cold: bool,
     /// The original's header. New blocks go before it.
     header: Block,
     /// Where [`Leave::Again`] goes.
@@ -66,13 +74,16 @@ fn plain_flags(flags: MemFlagsData) -> MemFlagsData {
     MemFlagsData::new().with_trap_code(flags.trap_code()).with_alias_region(flags.alias_region())
 }
 
-impl Emitter<'_, '_> {
+impl Emitter<'_> {
     fn at(&mut self) -> FuncCursor<'_> {
         FuncCursor::new(self.func).with_srcloc(self.srcloc).at_bottom(self.block)
     }
 
     fn new_block(&mut self, params: impl IntoIterator<Item = Type>) -> (Block, Values) {
         let block = block_before(self.func, self.header);
+        if self.is_cold {
+            self.func.layout.set_cold(block);
+        }
         (block, params.into_iter().map(|ty| self.func.dfg.append_block_param(block, ty)).collect())
     }
 
@@ -93,7 +104,7 @@ impl Emitter<'_, '_> {
 
     fn var(&mut self, var: Var) -> Value {
         self.vars[var].unwrap_or_else(|| {
-            let zero = self.nest.nodes.zero(self.nest.vars[var]);
+            let zero = self.nodes.zero(self.nodes.vars[var]);
             self.value(zero)
         })
     }
@@ -114,7 +125,7 @@ impl Emitter<'_, '_> {
     }
 
     fn block_for(&mut self, vars: &[Var]) -> (Block, Values) {
-        let types: SmallVec<[Type; 8]> = vars.iter().map(|&var| self.nest.vars[var]).collect();
+        let types: SmallVec<[Type; 8]> = vars.iter().map(|&var| self.nodes.vars[var]).collect();
         self.new_block(types)
     }
 
@@ -137,19 +148,20 @@ impl Emitter<'_, '_> {
     }
 
     fn call(&mut self, name: ExternalName, args: &[Value], returns: Option<Type>) {
-        let mut signature = Signature::new(self.nest.target.call_conv);
+        let (flags, is_libcall) = (&self.target.flags, matches!(name, ExternalName::LibCall(_)));
+        let colocated = is_libcall && flags.use_colocated_libcalls();
+        let mut signature = Signature::new(match is_libcall {
+            true => CallConv::for_libcall(flags, self.target.call_conv),
+            false => self.target.call_conv,
+        });
         signature.params.extend(args.iter().map(|&arg| match self.func.dfg.value_type(arg) {
             I64 => AbiParam::new(I64),
             narrow => AbiParam::new(narrow).uext(),
         }));
         signature.returns.extend(returns.map(AbiParam::new));
         let signature = self.func.import_signature(signature);
-        let callee = self.func.import_function(ExtFuncData {
-            name,
-            signature,
-            colocated: false,
-            patchable: false,
-        });
+        let callee =
+            self.func.import_function(ExtFuncData { name, signature, colocated, patchable: false });
         self.at().ins().call(callee, args);
     }
 
@@ -177,10 +189,10 @@ impl Emitter<'_, '_> {
             Stmt::Set(var, node) => {
                 let value = self.value(*node);
                 self.vars[*var] =
-                    Some(if self.nest.nodes[*node].fixed { self.detached(value) } else { value });
+                    Some(if self.nodes[*node].fixed { self.detached(value) } else { value });
             }
             Stmt::Reduce(var, opcode, value) => {
-                let (old, value, ty) = (self.var(*var), self.value(*value), self.nest.vars[*var]);
+                let (old, value, ty) = (self.var(*var), self.value(*value), self.nodes.vars[*var]);
                 self.vars[*var] = Some(self.plain(*opcode, ty, &[old, value]));
             }
             Stmt::Checked(def, inst, args) => {
@@ -194,8 +206,7 @@ impl Emitter<'_, '_> {
                 self.at().ins().trapnz(cond, *code);
             }
             Stmt::Exit(cond, leave, args) => {
-                let (args, always) =
-                    (self.values(args), self.nest.nodes.constant(*cond) == Some(1));
+                let (args, always) = (self.values(args), self.nodes.constant(*cond) == Some(1));
                 let target = if let Leave::To(block) = *leave { block } else { self.guard };
                 if always {
                     let args: Values = args.iter().map(|&arg| self.detached(arg)).collect();
@@ -231,7 +242,7 @@ impl Emitter<'_, '_> {
             .flat_map(|opcode| [(opcode, I64), (opcode, I32)]);
         let mut extensions = extensions.filter(|_| is_word(access.ty));
         let extended = extensions
-            .find_map(|(opcode, ty)| Some((self.nest.nodes.find(opcode, ty, def)?, opcode, ty)));
+            .find_map(|(opcode, ty)| Some((self.nodes.find(opcode, ty, def)?, opcode, ty)));
         let mut at = self.at();
         let Some((extended, opcode, ty)) = extended else {
             let value = at.ins().load(access.ty, flags, address, offset);
@@ -255,14 +266,19 @@ impl Emitter<'_, '_> {
         let (before, test) = (self.read(&vars), self.value(cond));
         let blocks = [self.new_block([]).0, self.new_block([]).0];
         let (join, merged) = self.block_for(&vars);
+        let (was_cold, is_rare) =
+            (self.is_cold, matches!(self.nodes[cond].kind, Kind::Apply(Op::Unlikely, _)));
         self.at().ins().brif(test, blocks[0], &[], blocks[1], &[]);
         for (index, arm) in arms.into_iter().enumerate() {
-            self.block = blocks[index];
+            (self.block, self.is_cold) = (blocks[index], was_cold || is_rare && index == 0);
+            if self.is_cold {
+                self.func.layout.set_cold(self.block);
+            }
             self.write(&vars, &before);
             self.scoped(|emitter| {
                 // The guard's claims about an arm may rest on its condition, unless that is data.
                 if let Some(mask) =
-                    emitter.mask.filter(|_| !emitter.nest.nodes[cond].data && confines(arm))
+                    emitter.mask.filter(|_| !emitter.nodes[cond].data && confines(arm))
                 {
                     emitter.mask = Some(emitter.clamp(test, index == 0, mask));
                 }
@@ -272,7 +288,7 @@ impl Emitter<'_, '_> {
                 }
             });
         }
-        self.block = join;
+        (self.block, self.is_cold) = (join, was_cold);
         self.write(&vars, &merged);
     }
 
@@ -284,7 +300,7 @@ impl Emitter<'_, '_> {
         let (after, results) = self.block_for(&vars);
         self.scoped(|emitter| {
             emitter.mask = emitter.mask.filter(|_| confines(&lp.body));
-            if !lp.nonempty && emitter.nest.nodes.interval(&lp.count).0 < 1 {
+            if !lp.nonempty && emitter.nodes.interval(&lp.count).0 < 1 {
                 let empty = icmp_imm(&mut emitter.at(), IntCC::SignedLessThanOrEqual, count, 0);
                 emitter.leave_if(empty, after, &starts);
                 emitter.mask = emitter.mask.map(|mask| emitter.clamp(empty, false, mask));

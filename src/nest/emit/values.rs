@@ -11,7 +11,7 @@ use cranelift_codegen::ir::{
     ConstantData, Endianness, Inst, InstBuilder, MemFlagsData, Opcode, Type, Value,
 };
 
-impl Emitter<'_, '_> {
+impl Emitter<'_> {
     pub(super) fn values(&mut self, nodes: &[NodeId]) -> Values {
         nodes.iter().map(|&node| self.value(node)).collect()
     }
@@ -21,7 +21,7 @@ impl Emitter<'_, '_> {
     }
 
     fn typed(&mut self, ty: Type, poly: Poly) -> Value {
-        let node = self.nest.nodes.affine(ty, poly);
+        let node = self.nodes.affine(ty, poly);
         self.value(node)
     }
 
@@ -29,13 +29,16 @@ impl Emitter<'_, '_> {
         if let Some(&value) = self.known.get(&node) {
             return value;
         }
-        let ty = self.nest.nodes[node].ty;
-        let value = match self.nest.nodes[node].kind.clone() {
+        let ty = self.nodes[node].ty;
+        let value = match self.nodes[node].kind.clone() {
             Kind::Value(value) => return value,
             Kind::Affine(poly) => self.sum(ty, &poly),
             Kind::Apply(op, args) => {
                 let args = self.values(&args);
                 self.operation(op, ty, &args)
+            }
+            Kind::Hoisted(_) if self.nodes[node].stage == 0 => {
+                return self.hoisted_load(node, None);
             }
             Kind::Hoisted(_) | Kind::Resumed | Kind::Counter(_) | Kind::Def(_) => {
                 unreachable!("{node} is used outside its scope")
@@ -47,7 +50,7 @@ impl Emitter<'_, '_> {
 
     /// Adds the fastest-changing term last, so that Cranelift can hoist the sum of the others.
     fn sum(&mut self, ty: Type, poly: &Poly) -> Value {
-        let (nodes, constant) = (&self.nest.nodes, poly.constant_term());
+        let (nodes, constant) = (&self.nodes, poly.constant_term());
         let pace = |symbol: &u32| {
             let node = NodeId::of(*symbol);
             (self.counters.iter().position(|&counter| counter == node), !nodes[node].fixed, node)
@@ -130,6 +133,7 @@ impl Emitter<'_, '_> {
                 self.at().ins().shuffle(args[0], args[1], mask)
             }
             Op::Bits(bits) => self.bits(ty, bits),
+            Op::Unlikely => args[0],
             Op::Like(inst) => self.like(inst, args),
         }
     }
@@ -137,7 +141,7 @@ impl Emitter<'_, '_> {
     /// A float that compares as `value` does, and that is no load if the target needs that.
     fn in_register(&mut self, value: Value) -> Value {
         let ty = self.func.dfg.value_type(value);
-        if !ty.is_vector() || !self.nest.target.compares_need_alignment {
+        if !ty.is_vector() || !self.target.compares_need_alignment {
             return value;
         }
         let zero = self.bits(ty, 0);

@@ -44,11 +44,15 @@ impl Nodes {
 
     /// A symbol with the node's value, read as signed.
     pub fn symbol(&mut self, id: NodeId) -> Poly {
-        match (&self[id].kind, self[id].ty) {
-            (Kind::Affine(poly), I64) => poly.clone(),
-            (_, I64) => id.poly(),
+        match self[id].ty {
+            I64 => self.as_poly(id),
             _ => self.raw(Op::Plain(Opcode::Sextend), I64, &[id]).poly(),
         }
+    }
+
+    /// The polynomial that a 64-bit node is, or else its own symbol.
+    pub fn as_poly(&self, id: NodeId) -> Poly {
+        if let Kind::Affine(poly) = &self[id].kind { poly.clone() } else { id.poly() }
     }
 
     /// The node as a polynomial in counters and fixed symbols, modulo its width.
@@ -138,6 +142,12 @@ impl Nodes {
                 self.raw(Op::Icmp(IntCC::NotEqual), I8, &[id, zero])
             }
         }
+    }
+
+    /// For a fixed condition, a polynomial that is not negative when it differs from `taken`.
+    pub fn skipped_if(&mut self, cond: NodeId, taken: bool) -> Option<Poly> {
+        let truth = self[cond].fixed.then(|| self.symbol(cond))?;
+        Some(if taken { -&truth } else { &truth + -1 })
     }
 
     /// The opposite of a [`truth`](Nodes::truth).

@@ -1,8 +1,11 @@
 //! Pure expressions, interned so that equal ones have the same id.
 //!
 //! A node is also a [`Symbol`]: polynomials range over the 64-bit nodes, read as signed numbers.
+//! The table only grows, so every stage may add to it and all kernels of a nest can share it.
 
+use super::sample::Sampler;
 use super::set::NodeSet;
+use super::tree::Var;
 use crate::analysis::poly::{Poly, Symbol};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{Inst, MemFlagsData, Opcode, Type, Value, types};
@@ -13,6 +16,8 @@ use std::ops::Index;
 
 /// No loop in a fast nest runs longer, so a counter times a modest stride cannot overflow.
 pub const MAX_COUNT: i64 = 1 << 40;
+/// Addresses and their differences are guarded to be smaller, so they are distinct modulo 2^64 too.
+pub const FAR: i64 = 1 << 61;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(u32);
@@ -46,6 +51,8 @@ pub enum Op {
     Shuffle([u8; 16]),
     /// A float or vector constant.
     Bits(u128),
+    /// Its operand, a condition that seldom holds.
+    Unlikely,
     /// Whatever this instruction of the original does.
     Like(Inst),
 }
@@ -76,7 +83,8 @@ pub struct Node {
     /// The least and greatest value of an integer, read as signed.
     pub range: (i64, i64),
     pub depth: u32,
-    /// Whether it has one value for the whole nest, which the guard can compute.
+    /// Whether it has one value for the whole nest, which the guard can compute. A node that is
+    /// *invariant* in one loop need not be fixed.
     pub fixed: bool,
     /// Whether it depends on the result of a statement.
     pub data: bool,
@@ -112,6 +120,13 @@ pub struct Nodes {
     pub loaded: Vec<NodeId>,
     /// The staged ones among them.
     pub stages: Vec<NodeId>,
+    pub vars: PrimaryMap<Var, Type>,
+    /// The block parameter that a variable stands for, to name it in remarks.
+    pub names: FxHashMap<Var, Value>,
+    /// Whether the embedder permits float sums in another order.
+    pub reassociates: bool,
+    pub sampler: Sampler,
+    unknowns: Vec<NodeId>,
 }
 
 impl Index<NodeId> for Nodes {
@@ -179,6 +194,15 @@ impl Nodes {
 
     pub fn counter(&mut self) -> NodeId {
         self.push(Kind::Counter(self.nodes.len() as u32), types::I64)
+    }
+
+    /// A counter that belongs to no loop, and stands for any iteration in a dependence test.
+    pub fn unknown(&mut self, index: usize) -> NodeId {
+        while self.unknowns.len() <= index {
+            let counter = self.counter();
+            self.unknowns.push(counter);
+        }
+        self.unknowns[index]
     }
 
     pub fn resumed(&mut self, most: i64) -> NodeId {

@@ -58,7 +58,7 @@ impl Nodes {
             _ if !is_word(ty) => None,
             Kind::Counter(_) => Some((0, MAX_COUNT.into())),
             Kind::Affine(poly) => Some(self.interval(poly)),
-            Kind::Apply(Op::Icmp(_) | Op::Fcmp(_), _) => Some((0, 1)),
+            Kind::Apply(Op::Icmp(_) | Op::Fcmp(_) | Op::Unlikely, _) => Some((0, 1)),
             Kind::Apply(Op::Plain(opcode), args) => self.range_of_op(*opcode, args, ty),
             _ => None,
         };

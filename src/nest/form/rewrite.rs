@@ -3,6 +3,7 @@
 use super::nodes::{Kind, NodeId, Nodes};
 use super::tree::{Access, Loop, Stmt, Var};
 use crate::analysis::poly::Poly;
+use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::types::I64;
 use rustc_hash::FxHashMap;
 
@@ -124,22 +125,29 @@ impl Loop {
         Loop { counter, count, nonempty: false, body, trips, ..*self }
     }
 
-    /// An empty loop over this one's whole groups of `factor` iterations, and a loop for the rest.
-    /// The first keeps the counter. `factor` is a power of two.
-    pub fn split(&self, nodes: &mut Nodes, factor: i64) -> (Loop, Option<Loop>) {
+    /// A loop like this one around a copy of `part`, with another counter.
+    pub fn around(&self, nodes: &mut Nodes, counter: NodeId, part: &[Stmt]) -> Loop {
+        let body = Rewrite::counter(nodes, self.counter, counter.poly()).copy_all(nodes, part);
+        Loop { counter, ..self.with_body(body) }
+    }
+
+    /// An empty loop, with the same counter, over this one's whole groups of `factor` iterations.
+    /// `factor` is a power of two.
+    pub fn groups(&self, nodes: &mut Nodes, factor: i64) -> Loop {
         let count = nodes.quotient(&self.count, factor);
-        let done = &count * factor;
+        let (trips, scale) = (self.trips / factor as f32, self.scale / factor as f32);
+        Loop { count, nonempty: false, body: Vec::new(), trips, scale, ..*self }
+    }
+
+    /// A loop for the iterations that those groups leave over, if there can be any.
+    pub fn remainder(&self, nodes: &mut Nodes, factor: i64) -> Option<Loop> {
+        let done = &nodes.quotient(&self.count, factor) * factor;
         let mut left = &self.count - &done;
         if left.as_constant().is_none() {
-            left = nodes.combine(
-                cranelift_codegen::ir::Opcode::Band,
-                &self.count,
-                &Poly::constant(factor - 1),
-            );
+            left = nodes.combine(Opcode::Band, &self.count, &Poly::constant(factor - 1));
         }
-        let left_trips = self.trips.min((factor - 1) as f32 / 2.0);
-        let rest = (!left.is_zero()).then(|| self.part(nodes, &done, left, left_trips));
-        let trips = (self.trips - rest.as_ref().map_or(0.0, |rest| rest.trips)) / factor as f32;
-        (Loop { count, nonempty: false, body: Vec::new(), trips, ..*self }, rest)
+        let trips = self.trips.min((factor - 1) as f32 / 2.0);
+        (!left.is_zero())
+            .then(|| Loop { is_remainder: true, ..self.part(nodes, &done, left, trips) })
     }
 }

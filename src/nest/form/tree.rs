@@ -3,13 +3,16 @@
 //! A statement's result, a [`Def`](super::nodes::Kind::Def) node, can be used by the statements
 //! after it in the same body and inside them.
 
-use super::nodes::{Args, NodeId};
+use super::nodes::{Args, NodeId, Nodes};
 use crate::analysis::poly::Poly;
 use cranelift_codegen::ir::{
     Block, Inst, LibCall, MemFlagsData, Opcode, StackSlot, TrapCode, Type,
 };
 use cranelift_entity::entity_impl;
 use smallvec::SmallVec;
+
+/// More iterations than any processor's reorder buffer holds.
+const SPECULATED_ITERATIONS: u64 = 1024;
 
 /// A mutable variable. One that was never set holds zero.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -45,10 +48,10 @@ pub struct Access {
     pub in_extent: bool,
     /// The private stack slot that it touches.
     pub slot: Option<StackSlot>,
-    /// Its place among the [`Sites`](crate::nest::prove::depend::Sites) last collected.
-    pub site: u32,
-    /// Whether it touches other bytes of its array than its site does in the same iteration.
-    pub mixed: bool,
+    /// Whether it may change places although it may fault, since no one could tell which did.
+    pub faults_commute: bool,
+    /// Accesses that add the same pointers to their offset have the same number.
+    pub array: u32,
 }
 
 impl Access {
@@ -80,6 +83,24 @@ impl Access {
         self.offset.coefficient(counter.symbol())
     }
 
+    /// Whether the address is the same in every iteration of the loop.
+    pub fn is_invariant(&self, nodes: &Nodes, lp: &Loop) -> bool {
+        let parts = self.offset.symbols().map(NodeId::of).chain(self.base);
+        parts.into_iter().all(|part| lp.is_invariant(nodes, part))
+    }
+
+    /// Whether speculation past the latch of a loop could take the access out of its sandbox.
+    pub fn needs_clamp(&self, counter: NodeId) -> bool {
+        let stride = self.stride(counter);
+        match self.confine {
+            Confine::No => false,
+            Confine::ToNull => !stride.is_zero(),
+            Confine::ToBase { guard_bytes, .. } => stride.as_constant().is_none_or(|stride| {
+                stride.unsigned_abs() > guard_bytes / 2 / SPECULATED_ITERATIONS
+            }),
+        }
+    }
+
     /// An access of `ty`, `bytes` further on.
     pub fn moved(&self, bytes: &Poly, ty: Type) -> Access {
         Access { offset: &self.offset + bytes, ty, ..self.clone() }
@@ -100,6 +121,10 @@ pub struct Loop {
     pub weight: f32,
     /// How many iterations to expect.
     pub trips: f32,
+    /// Its iterations for each one of the original's: 4 after re-rolling by four.
+    pub scale: f32,
+    /// Whether it runs the iterations that whole groups leave over.
+    pub is_remainder: bool,
 }
 
 /// Where a statement that leaves the nest goes.
@@ -153,6 +178,10 @@ impl Stmt {
         bodies.into_iter().flatten()
     }
 
+    pub fn as_loop(&self) -> Option<&Loop> {
+        if let Stmt::Loop(inner) = self { Some(inner) } else { None }
+    }
+
     pub fn access(&self) -> Option<&Access> {
         match self {
             Stmt::Load(_, access) | Stmt::Store(_, access) => Some(access),
@@ -191,6 +220,11 @@ impl Stmt {
             }
             _ => false,
         }
+    }
+
+    /// Whether the statement must keep its place among the stores and among its kind.
+    pub fn is_pinned(&self) -> bool {
+        self.may_leave() && !self.access().is_some_and(|access| access.faults_commute)
     }
 
     /// The nodes that this statement uses, those of inner statements aside.
@@ -237,6 +271,21 @@ pub fn edit_bodies(body: &mut Vec<Stmt>, edit: &mut impl FnMut(&mut Vec<Stmt>)) 
     edit(body);
 }
 
+/// Edits every access.
+pub fn edit_accesses(body: &mut [Stmt], edit: &mut impl FnMut(&mut Access)) {
+    for stmt in body {
+        match stmt {
+            Stmt::Load(_, access) | Stmt::Store(_, access) => edit(access),
+            _ => stmt.bodies_mut().for_each(|inner| edit_accesses(inner, edit)),
+        }
+    }
+}
+
+/// `body` cut into *stretches*: each statement that holds a loop, and each run of the others.
+pub fn stretches(body: &[Stmt]) -> impl Iterator<Item = &[Stmt]> {
+    body.chunk_by(|a, b| !a.has_loop() && !b.has_loop())
+}
+
 /// Replaces every loop, inner ones first, by the statements that `edit` appends.
 pub fn edit_loops(body: &mut Vec<Stmt>, edit: &mut impl FnMut(Loop, &mut Vec<Stmt>)) {
     edit_bodies(body, &mut |body| {
@@ -253,6 +302,15 @@ pub fn edit_loops(body: &mut Vec<Stmt>, edit: &mut impl FnMut(Loop, &mut Vec<Stm
 
 pub fn any(body: &[Stmt], test: impl Fn(&Stmt) -> bool) -> bool {
     body.iter().any(|stmt| stmt.any(&test))
+}
+
+/// The outermost loops of `body`, whichever arms they are in.
+pub fn loops_of(body: &[Stmt]) -> Vec<&Loop> {
+    let loops = body.iter().flat_map(|stmt| match stmt {
+        Stmt::Loop(inner) => vec![inner],
+        _ => stmt.bodies().flat_map(|arm| loops_of(arm)).collect(),
+    });
+    loops.collect()
 }
 
 pub fn size(body: &[Stmt]) -> usize {
@@ -282,6 +340,26 @@ pub fn accesses(body: &[Stmt]) -> SmallVec<[(&Access, bool); 8]> {
 impl Loop {
     pub fn is_innermost(&self) -> bool {
         !self.body.iter().any(Stmt::has_loop)
+    }
+
+    /// Whether the node is the same in every iteration.
+    pub fn is_invariant(&self, nodes: &Nodes, node: NodeId) -> bool {
+        let defined = |node: NodeId| any(&self.body, |stmt| stmt.def() == Some(node));
+        !nodes.depends(node, |node| node == self.counter || nodes[node].data && defined(node))
+    }
+
+    /// The loops directly inside, whichever arms they are in.
+    pub fn inner_loops(&self) -> Vec<&Loop> {
+        loops_of(&self.body)
+    }
+
+    /// The loop and those perfectly nested in it, outer first.
+    pub fn band(&self) -> Vec<&Loop> {
+        std::iter::successors(Some(self), |lp| match &lp.body[..] {
+            [Stmt::Loop(inner)] => Some(inner),
+            _ => None,
+        })
+        .collect()
     }
 
     /// A loop like this one, with another body.

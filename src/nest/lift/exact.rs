@@ -10,9 +10,8 @@ use crate::analysis::poly::Poly;
 use crate::ir::fold::{is_word, mask};
 use crate::mutants::{legal, waived};
 use crate::nest::form::build::is_signed;
-use crate::nest::form::nodes::{Kind, NodeId, Op};
-use crate::nest::prove::depend::FAR;
-use crate::nest::prove::needs::{Space, Trust};
+use crate::nest::form::nodes::{FAR, Kind, NodeId, Op};
+use crate::nest::prove::{Space, Trust, claim};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Opcode, Type};
@@ -64,7 +63,7 @@ impl Lifter<'_, '_> {
 
     /// The same, also in the iterations whose branches on counters or data go elsewhere.
     pub(super) fn claim_in_any_arm(&mut self, poly: Poly) {
-        if !(poly.is_exact() && self.nest.nodes.interval(&poly).0 >= 0) {
+        if !(poly.is_exact() && self.nodes.interval(&poly).0 >= 0) {
             self.claims.push((poly, self.scope, self.inst));
         }
     }
@@ -102,9 +101,8 @@ impl Lifter<'_, '_> {
                     Around::Given(_) => {}
                 }
             }
-            if !self.nest.claim(&poly, &space, Trust::Possible) {
-                return Err(MAY_WRAP.at(inst));
-            }
+            let proof = claim(&self.nodes, &poly, &space, Trust::Possible);
+            self.assumptions.add(proof.ok_or(MAY_WRAP.at(inst))?);
         }
         Ok(())
     }
@@ -126,7 +124,7 @@ impl Lifter<'_, '_> {
     /// The node as a polynomial, modulo its width, claiming what that takes. The flag says whether
     /// a `select_spectre_guard` was assumed to pass.
     pub(super) fn affine(&mut self, id: NodeId) -> Option<(Poly, bool)> {
-        if self.nest.nodes[id].data || !is_word(self.nest.nodes[id].ty) {
+        if self.nodes[id].data || !is_word(self.nodes[id].ty) {
             return None;
         }
         if let Some(known) = self.affine.get(&id) {
@@ -136,26 +134,26 @@ impl Lifter<'_, '_> {
         self.derivations = self.derivations.checked_sub(1)?;
         let result = self
             .derive_affine(id)
-            .map(|(poly, guarded)| (poly.wrapped(self.nest.nodes[id].ty.bits()), guarded));
+            .map(|(poly, guarded)| (poly.wrapped(self.nodes[id].ty.bits()), guarded));
         let result = result.filter(|(poly, _)| poly.is_small());
         self.affine.insert(id, result.clone());
         result
     }
 
     fn derive_affine(&mut self, id: NodeId) -> Option<(Poly, bool)> {
-        if let Some(poly) = self.nest.nodes.poly(id) {
+        if let Some(poly) = self.nodes.poly(id) {
             return Some((self.share_bases(&poly)?, false));
         }
-        let Kind::Apply(Op::Plain(opcode), args) = self.nest.nodes[id].kind.clone() else {
+        let Kind::Apply(Op::Plain(opcode), args) = self.nodes[id].kind.clone() else {
             return None;
         };
         if opcode == Opcode::SelectSpectreGuard {
-            let passes = self.nest.nodes.constant(args[1]).is_none();
+            let passes = self.nodes.constant(args[1]).is_none();
             self.remove_check(args[0], passes).then_some(())?;
             return Some((self.affine(args[if passes { 1 } else { 2 }])?.0, true));
         }
         let (a, guarded) = self.affine(*args.first()?)?;
-        let from = self.nest.nodes[args[0]].ty;
+        let from = self.nodes[args[0]].ty;
         let (poly, also) = match opcode {
             Opcode::Ireduce => (a, false),
             Opcode::Ineg => (-&a, false),
@@ -163,7 +161,7 @@ impl Lifter<'_, '_> {
                 (self.exact(a, from, opcode == Opcode::Sextend), false)
             }
             Opcode::Ishl => {
-                let by = self.nest.nodes.constant(args[1])? as u32 % from.bits();
+                let by = self.nodes.constant(args[1])? as u32 % from.bits();
                 (&a * 1i64.wrapping_shl(by), false)
             }
             Opcode::Iadd | Opcode::Isub | Opcode::Imul => {
@@ -180,13 +178,12 @@ impl Lifter<'_, '_> {
             }
             // An addition, if the bits that it sets are clear.
             Opcode::Bor => {
-                let low = self.nest.nodes.constant(args[1]).filter(|low| (1..256).contains(low))?;
+                let low = self.nodes.constant(args[1]).filter(|low| (1..256).contains(low))?;
                 let unit = (low as u64 + 1).next_power_of_two() as i64;
-                let fixed = a.filter(|term, _| {
-                    term.symbols().all(|symbol| !self.nest.nodes.is_counter(symbol))
-                });
+                let fixed =
+                    a.filter(|term, _| term.symbols().all(|symbol| !self.nodes.is_counter(symbol)));
                 (&a - &fixed).divided(unit)?;
-                let set = self.nest.nodes.combine(Opcode::Band, &fixed, &Poly::constant(low));
+                let set = self.nodes.combine(Opcode::Band, &fixed, &Poly::constant(low));
                 if !waived("exact-or-is-add") {
                     self.claim(-&set);
                 }
@@ -199,9 +196,9 @@ impl Lifter<'_, '_> {
 
     /// Writes each fixed `uextend` in terms of the one symbol that its operand's neighbours use.
     fn share_bases(&mut self, poly: &Poly) -> Option<Poly> {
-        let extended = |lifter: &Self, symbol| match lifter.nest.nodes.plain(NodeId::of(symbol)) {
+        let extended = |lifter: &Self, symbol| match lifter.nodes.plain(NodeId::of(symbol)) {
             Some((Opcode::Uextend, &[narrow]))
-                if matches!(lifter.nest.nodes[narrow].kind, Kind::Affine(_)) =>
+                if matches!(lifter.nodes[narrow].kind, Kind::Affine(_)) =>
             {
                 Some(narrow)
             }
@@ -212,11 +209,10 @@ impl Lifter<'_, '_> {
         }
         poly.substituted(|symbol| {
             let narrow = extended(self, symbol)?;
-            let poly = self.nest.nodes.poly(narrow)?;
+            let poly = self.nodes.poly(narrow)?;
             // Only the addresses of a 32-bit sandbox are sure not to wrap between neighbours.
-            (self.nest.nodes[narrow].ty.bits() == 32
-                && !self.shape.effects.facts.extents.is_empty())
-            .then(|| self.exact(poly, self.nest.nodes[narrow].ty, false))
+            (self.nodes[narrow].ty.bits() == 32 && !self.shape.effects.facts.extents.is_empty())
+                .then(|| self.exact(poly, self.nodes[narrow].ty, false))
         })
     }
 
@@ -236,7 +232,7 @@ impl Lifter<'_, '_> {
     /// Makes the fixed part of an unsigned number one symbol, which is exact for its first use
     /// however the parts of a pointer were signed. Strides stay apart, to show the array's rows.
     fn rebase(&mut self, poly: Poly, ty: Type) -> Poly {
-        let nodes = &mut self.nest.nodes;
+        let nodes = &mut self.nodes;
         let moves = |term: crate::analysis::poly::Monomial| {
             term.symbols().any(|symbol| nodes.is_counter(symbol))
         };
@@ -262,7 +258,7 @@ impl Lifter<'_, '_> {
     /// A polynomial that is not negative exactly when the ordering `cond` holds. With `loosely`,
     /// one that is enough for it, where an operand is data of a small range.
     pub(super) fn margin(&mut self, cond: NodeId, loosely: bool) -> Option<Poly> {
-        let Kind::Apply(Op::Icmp(cc), args) = self.nest.nodes[cond].kind.clone() else {
+        let Kind::Apply(Op::Icmp(cc), args) = self.nodes[cond].kind.clone() else {
             return None;
         };
         let (low, high, strict) = match cc.unsigned() {
@@ -273,7 +269,7 @@ impl Lifter<'_, '_> {
             _ => return None,
         };
         let mut operand = |id: NodeId, end: fn((i64, i64)) -> i64| {
-            let (ty, range) = (self.nest.nodes[id].ty, self.nest.nodes[id].range);
+            let (ty, range) = (self.nodes[id].ty, self.nodes[id].range);
             let signed = legal("margin-signedness", is_signed(cc));
             match self.try_claims(|lifter| lifter.affine(id)) {
                 Some((poly, _)) => Some(self.exact(poly, ty, signed)),
@@ -288,44 +284,44 @@ impl Lifter<'_, '_> {
 
     /// The difference of the operands of an equality test, modulo their width.
     pub(super) fn gap(&mut self, cond: NodeId, cc: IntCC) -> Option<(Poly, Type)> {
-        let Kind::Apply(Op::Icmp(found), args) = self.nest.nodes[cond].kind.clone() else {
+        let Kind::Apply(Op::Icmp(found), args) = self.nodes[cond].kind.clone() else {
             return None;
         };
         (found == cc).then_some(())?;
-        let ty = self.nest.nodes[args[0]].ty;
+        let ty = self.nodes[args[0]].ty;
         Some(((&self.affine(args[0])?.0 - &self.affine(args[1])?.0).wrapped(ty.bits()), ty))
     }
 
     /// Claims that `cond` is `truth` here, if the guard can see to that.
     pub(super) fn assume(&mut self, cond: NodeId, truth: bool) -> bool {
-        let nodes = &mut self.nest.nodes;
+        let nodes = &mut self.nodes;
         let cond = nodes.truth(cond);
         let cond = if truth { cond } else { nodes.not(cond) };
         self.try_claims(|lifter| lifter.assume_true(cond, 4)).is_some()
     }
 
     fn assume_true(&mut self, cond: NodeId, depth: u32) -> Option<()> {
-        if let Some(constant) = self.nest.nodes.constant(cond) {
+        if let Some(constant) = self.nodes.constant(cond) {
             return (constant != 0).then_some(());
         }
         if let Some(margin) = self.try_claims(|lifter| lifter.margin(cond, true)) {
             self.claim(margin);
             return Some(());
         }
-        if self.nest.nodes[cond].fixed {
-            let truth = self.nest.nodes.symbol(cond);
+        if self.nodes[cond].fixed {
+            let truth = self.nodes.symbol(cond);
             self.claim(&truth + -1);
             return Some(());
         }
         // A counter that must not meet a bound stays on the side that it comes from.
         if let Some((gap, ty)) = self.try_claims(|lifter| lifter.gap(cond, IntCC::NotEqual)) {
-            let counters = gap.symbols().filter(|&symbol| self.nest.nodes.is_counter(symbol));
+            let counters = gap.symbols().filter(|&symbol| self.nodes.is_counter(symbol));
             let rises = gap.coefficient(counters.max()?).as_constant()? > 0;
             let distance = if rises { -&gap } else { gap };
             self.claim_within(&distance, 1, (mask(ty.bits()) >> 1).min(FAR as u64) as i64);
             return Some(());
         }
-        let nodes = &mut self.nest.nodes;
+        let nodes = &mut self.nodes;
         let parts = match nodes.plain(cond)? {
             (Opcode::Band, &[a, b]) => [a, b],
             (Opcode::Bxor, &[inner, one]) if nodes.constant(one) == Some(1) => {
@@ -337,12 +333,13 @@ impl Lifter<'_, '_> {
             _ => return None,
         };
         parts.into_iter().try_for_each(|part| {
-            self.nest.nodes.is_boolean(part).then_some(())?;
+            self.nodes.is_boolean(part).then_some(())?;
             self.assume_true(part, depth.checked_sub(1)?)
         })
     }
 
-    /// The first value of `counter` for which `stays` is false.
+    /// The first value of `counter` for which `stays` is false, as a polynomial that dependence
+    /// tests can relate to the addresses.
     pub(super) fn back_edges(&mut self, stays: NodeId, counter: NodeId) -> Option<Poly> {
         let symbol = counter.symbol();
         if let Some((gap, ty)) = self.try_claims(|lifter| lifter.gap(stays, IntCC::NotEqual)) {
@@ -364,7 +361,7 @@ impl Lifter<'_, '_> {
         }
         let margin = self.margin(stays, false)?;
         let step = -&margin.coefficient(symbol);
-        (self.nest.nodes.is_fixed(&step) && step.as_constant().is_none_or(|step| step > 0))
+        (self.nodes.is_fixed(&step) && step.as_constant().is_none_or(|step| step > 0))
             .then_some(())?;
         if !waived("count-step-positive") {
             self.claim(&step + -1);
@@ -378,7 +375,7 @@ impl Lifter<'_, '_> {
 
     /// The quotient, rounded down, of a polynomial that is not negative by one that is positive.
     fn divide(&mut self, dividend: &Poly, divisor: &Poly) -> Option<Poly> {
-        let nodes = &mut self.nest.nodes;
+        let nodes = &mut self.nodes;
         let quotient = match divisor.as_constant() {
             Some(divisor) => nodes.quotient(dividend, divisor),
             None => {

@@ -2,15 +2,17 @@
 //!
 //! *Fuel.* The additions stay, so the fuel left is exact, and tidying turns them into one product
 //! per loop. The guard checks that even the costliest path cannot exhaust the fuel. If it might,
-//! the original runs, and stops where it always did.
+//! the original runs, and stops where it always did. A nest is refused if it might do much work
+//! that the original skips, since nothing would pay for that.
 //!
 //! *Polls.* A copy of the outermost loop's poll runs before the guard, so whatever its handler does
-//! to memory comes first. A nest that may run longer than the interval runs in strips of that loop,
+//! to memory comes first. A nest that may run longer than [`POLL_CYCLES`] runs in strips of that loop,
 //! with the poll and the guard before each. A strip is a range of the whole loop's iterations, so
 //! its addresses keep their shape and the guard decides alike for all of them.
 
 use super::shape::Shape;
-use super::{FUEL_SHAPE, Lift, Lifter, POLL_SHAPE, STRIP_TOO_LONG};
+use super::work::{Work, is_charged};
+use super::{FUEL_SHAPE, Lift, Lifter, POLL_SHAPE, STRIP_TOO_LONG, UNCHARGED};
 use crate::analysis::flow::LoopId;
 use crate::analysis::poly::Poly;
 use crate::ir::edges::{Edge, successors};
@@ -19,14 +21,16 @@ use crate::ir::fold::{constant, is_word};
 use crate::ir::{defining_block, defining_inst};
 use crate::mutants::{legal, waived};
 use crate::nest::form::nodes::{MAX_COUNT, NodeId};
-use crate::nest::form::tree::{Loop, Stmt, Var, edit_loops};
-use crate::nest::prove::needs::{Space, Trust};
+use crate::nest::form::tree::{Loop, Stmt, Var};
+use crate::nest::prove::{Space, Trust, claim, greatest};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Block, FuncRef, Inst, InstructionData, Opcode, Value};
 
 /// More fuel than this counts as this much, to keep the guard's arithmetic small.
 const PLENTY: i64 = 1 << 55;
+/// The most [`Work`] between two polls. Fast code does that much in about a millisecond.
+const POLL_CYCLES: i64 = 1 << 23;
 
 /// A branch whose first arm is the slow path of a fuel check or a poll.
 pub enum Interrupt {
@@ -157,16 +161,18 @@ impl Lifter<'_, '_> {
     fn worst(
         &mut self,
         body: &[Stmt],
-        space: &mut Space,
+        space: &Space,
         cost: &impl Fn(&mut Self, &Stmt) -> Option<i64>,
     ) -> Option<Poly> {
         let mut total = Poly::default();
         for stmt in body {
             total = &total + cost(self, stmt)?;
             if let Stmt::Loop(inner) = stmt {
-                let most = self.nest.greatest(&inner.count, space, Trust::Likely)?;
-                let most = self.nest.nodes.combine(Opcode::Smax, &most, &Poly::default());
-                total = &total + &self.worst_iteration(inner, space, cost)?.times(&most)?;
+                let (most, assumed) = greatest(&self.nodes, &inner.count, space, Trust::Likely)?;
+                self.assumptions.add(assumed);
+                let most = self.nodes.combine(Opcode::Smax, &most, &Poly::default());
+                total =
+                    &total + &self.worst(&inner.body, &space.inside(inner), cost)?.times(&most)?;
             } else {
                 for arm in stmt.bodies() {
                     total = &total + &self.worst(arm, space, cost)?;
@@ -176,22 +182,10 @@ impl Lifter<'_, '_> {
         Some(total)
     }
 
-    fn worst_iteration(
-        &mut self,
-        of: &Loop,
-        space: &mut Space,
-        cost: &impl Fn(&mut Self, &Stmt) -> Option<i64>,
-    ) -> Option<Poly> {
-        space.loops.push((of.counter, of.count.clone()));
-        let total = self.worst(&of.body, space, cost);
-        space.loops.pop();
-        total
-    }
-
     /// The variable that `node` was read from, and the most that has been added since.
     fn charged(&mut self, node: NodeId) -> Option<(Var, i64)> {
-        let (data, added) = self.nest.nodes.split(node);
-        let (least, most) = self.nest.nodes.interval(&added);
+        let (data, added) = self.nodes.split(node);
+        let (least, most) = self.nodes.interval(&added);
         // Subtracting could wrap a full tank round to empty.
         (least >= 0 && most < 1 << 32).then_some((*self.reads.get(&data?)?, most as i64))
     }
@@ -200,15 +194,14 @@ impl Lifter<'_, '_> {
     pub(super) fn guard_fuel(&mut self, before: &[Stmt], body: &[Stmt]) -> Lift<()> {
         let checks = std::mem::take(&mut self.fuel_checks);
         let Some(&first) = checks.first() else { return Ok(()) };
-        self.fuel_checks_removed = checks.len();
         let need = (|| {
-            let fuel = self.charged(first).filter(|_| self.nest.nodes[first].ty == I64)?.0;
+            let fuel = self.charged(first).filter(|_| self.nodes[first].ty == I64)?.0;
             let of_fuel = |lifter: &mut Self, node| {
                 lifter.charged(node).filter(|charge| charge.0 == fuel).map(|charge| charge.1)
             };
             let ahead =
                 checks.iter().try_fold(0, |most, &check| Some(of_fuel(self, check)?.max(most)))?;
-            let total = self.worst(body, &mut Space::default(), &|lifter, stmt| match *stmt {
+            let total = self.worst(body, &Space::default(), &|lifter, stmt| match *stmt {
                 Stmt::Set(var, value) if var == fuel => of_fuel(lifter, value),
                 _ => Some(0),
             })?;
@@ -216,54 +209,69 @@ impl Lifter<'_, '_> {
                 Stmt::Set(var, start) if var == fuel => Some(start),
                 _ => None,
             })?;
-            let start = self.nest.nodes.symbol(start);
-            let start = self.nest.nodes.combine(Opcode::Smax, &start, &Poly::constant(-PLENTY));
+            let start = self.nodes.symbol(start);
+            let start = self.nodes.combine(Opcode::Smax, &start, &Poly::constant(-PLENTY));
             Some(&-&(&start + &total) + (-1 - ahead))
         })();
-        let guarded = need.is_some_and(|need| {
-            waived("fuel-is-enough") || self.nest.claim(&need, &Space::default(), Trust::Possible)
-        });
-        if guarded { Ok(()) } else { Err(FUEL_SHAPE.note()) }
+        if !need.is_some_and(|need| waived("fuel-is-enough") || self.guard(&need)) {
+            return Err(FUEL_SHAPE.note());
+        }
+        let charged = is_charged(&self.nodes, self.target, body, &self.assumptions);
+        if legal("fuel-pays-for-work", charged) { Ok(()) } else { Err(UNCHARGED.note()) }
+    }
+
+    /// Has the guard check that a fixed polynomial is not negative, unless it never could.
+    fn guard(&mut self, poly: &Poly) -> bool {
+        let proof = claim(&self.nodes, poly, &Space::default(), Trust::Possible);
+        proof.map(|assumed| self.assumptions.add(assumed)).is_some()
     }
 
     /// How many iterations of the root have run before a strip, and how many it runs. `None` if all
     /// of them may run between two polls.
     pub(super) fn strip(&mut self, root: &Loop) -> Lift<Option<(NodeId, Poly)>> {
-        let interval = i64::from(self.nest.options.poll_interval.max(1));
-        let too_long = STRIP_TOO_LONG.with(interval as u64, 0);
-        let work = self.work(root, &mut Space::default()).ok_or(too_long)?;
-        let all = work.times(&root.count).map(|all| self.nest.nodes.interval(&all).1);
-        if all.is_some_and(|all| all <= interval.into()) {
+        let interval = i64::from(self.options.poll_interval.max(1));
+        let too_long = STRIP_TOO_LONG.note();
+        // An iteration counts as at least its share of the interval.
+        let least = (POLL_CYCLES / interval).max(1);
+        let budget = POLL_CYCLES.min(least * interval);
+        let work = self.iteration_work(root, &Space::default(), least).ok_or(too_long)?;
+        let all = work.times(&root.count).map(|all| self.nodes.interval(&all).1);
+        if all.is_some_and(|all| all <= budget.into()) {
             return Ok(None);
         }
-        let nodes = &mut self.nest.nodes;
+        let nodes = &mut self.nodes;
         let done = nodes.resumed(nodes.interval(&root.count).1.clamp(1, MAX_COUNT.into()) as i64);
         // Most runs have one strip, so the samples must include zero.
         let samples = (nodes.int(I64, -1), nodes.int(I64, 1), 4);
-        self.nest.sampler.outer_counters.insert(done, samples);
+        self.nodes.sampler.outer_counters.insert(done, samples);
         // A handler may have lowered the loop's bound since the last strip.
         let left = &root.count - &done.poly();
-        let mut guarded = |need| self.nest.claim(&need, &Space::default(), Trust::Possible);
-        if !(guarded(&-&work + interval) && guarded(&left + -1)) {
+        if !(self.guard(&(&-&work + budget)) && self.guard(&(&left + -1))) {
             return Err(too_long);
         }
-        let nodes = &mut self.nest.nodes;
+        let nodes = &mut self.nodes;
         let work = nodes.combine(Opcode::Smax, &work, &Poly::constant(1));
-        let most = nodes.combine(Opcode::Udiv, &Poly::constant(interval), &work);
+        let most = nodes.combine(Opcode::Udiv, &Poly::constant(budget), &work);
+        // A power of two leaves no remainder to vectors and jammed copies.
+        let most = nodes.affine(I64, most);
+        let (zeros, top) = (nodes.unary(Opcode::Clz, I64, most), nodes.int(I64, i64::MIN));
+        let most = nodes.binary(Opcode::Ushr, top, zeros);
+        let most = nodes.combine(Opcode::Umin, &nodes.as_poly(most), &Poly::constant(budget));
         Ok(Some((done, nodes.combine(Opcode::Umin, &left, &most))))
     }
 
-    /// The most iterations of inner loops in one iteration of a loop.
-    fn work(&mut self, of: &Loop, space: &mut Space) -> Option<Poly> {
-        if of.is_innermost() {
-            return Some(Poly::constant(1));
+    /// The most work in one iteration of a loop, in which an innermost one counts at least `least`.
+    fn iteration_work(&mut self, of: &Loop, space: &Space, least: i64) -> Option<Poly> {
+        let own = Work::new(&self.nodes, self.target, of).all.ceil() as i64;
+        let own = if waived("poll-by-cost") { 1 } else { own };
+        let mut total = Poly::constant(if of.is_innermost() { own.max(least) } else { own });
+        let inside = space.inside(of);
+        for inner in of.inner_loops() {
+            let (most, assumed) = greatest(&self.nodes, &inner.count, &inside, Trust::Likely)?;
+            self.assumptions.add(assumed);
+            let most = self.nodes.combine(Opcode::Smax, &most, &Poly::default());
+            total = &total + &self.iteration_work(inner, &inside, least)?.times(&most)?;
         }
-        // Each loop is charged through a stand-in statement in its body.
-        let mut marked = of.with_body(of.body.clone());
-        edit_loops(&mut marked.body, &mut |mut inner, out| {
-            inner.body.push(Stmt::Break);
-            out.push(Stmt::Loop(inner));
-        });
-        self.worst_iteration(&marked, space, &|_, stmt| Some(matches!(stmt, Stmt::Break).into()))
+        Some(total)
     }
 }

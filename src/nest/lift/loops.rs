@@ -4,9 +4,11 @@
 //! the test once more, so every lifted loop runs its whole body a known number of times.
 
 use super::exact::Around;
+use super::values::IMPORT_DEPTH;
 use super::{Frame, INNER_EXIT, Lift, Lifter, UNCOUNTED};
 use crate::analysis::flow::LoopId;
 use crate::analysis::poly::Poly;
+use crate::facts::LoopHint;
 use crate::ir::edges::Edge;
 use crate::ir::fold::is_word;
 use crate::ir::terminator;
@@ -23,7 +25,7 @@ use smallvec::SmallVec;
 /// index times a small stride does not wrap before then.
 const UNBOUNDED_COUNT: i64 = 1 << 27;
 /// The iterations expected of a loop whose count is unknown.
-pub const USUAL_TRIPS: f32 = 100.0;
+const USUAL_TRIPS: f32 = 100.0;
 
 /// How a parameter of the header is represented.
 #[derive(Clone, Copy)]
@@ -43,7 +45,7 @@ impl Lifter<'_, '_> {
     ) -> Lift<(Block, Args)> {
         let (func, header) = (self.shape.func, self.shape.flow.loops[id].header);
         let is_root = id == self.root;
-        let test = self.shape.counted_exit(id);
+        let test = self.counts.exit(id);
         let uncounted = UNCOUNTED.at(terminator(func, self.shape.flow.back_edge(id).from));
         if test.is_none() && !is_root {
             return Err(uncounted);
@@ -55,7 +57,7 @@ impl Lifter<'_, '_> {
                 starts[index] = self.at_guard(param, starts[index]);
             }
         }
-        let counter = self.nest.nodes.counter();
+        let counter = self.nodes.counter();
         let counted = self.counters(id, counter, &starts);
         let mut params = SmallVec::<[Param; 8]>::new();
         let mut taken = SmallVec::<[Var; 8]>::new();
@@ -65,7 +67,7 @@ impl Lifter<'_, '_> {
                 None => {
                     let start = if polled { self.at_guard(*param, start) } else { start };
                     let var = self.var_for(&[start], &mut taken);
-                    self.nest.names.entry(var).or_insert(*param);
+                    self.nodes.names.entry(var).or_insert(*param);
                     out.push(Stmt::Set(var, start));
                     Param::Carried(var)
                 }
@@ -99,8 +101,8 @@ impl Lifter<'_, '_> {
             }
         }
 
-        let nonempty = at_bottom || self.nest.nodes.is_fixed(&count);
-        let trips = self.expected(&count);
+        let nonempty = at_bottom || self.nodes.is_fixed(&count);
+        let trips = self.expected(id, &count);
         let mut lifted = Loop {
             counter,
             count: count.clone(),
@@ -109,17 +111,19 @@ impl Lifter<'_, '_> {
             header,
             weight: frame.weight,
             trips,
+            scale: 1.0,
+            is_remainder: false,
         };
         let strip = if is_root && self.polls > 0 { self.strip(&lifted)? } else { None };
         let mut after = Vec::new();
         let end = strip.as_ref().map_or(count.clone(), |(done, length)| &done.poly() + length);
-        let mut at_end = Rewrite::counter(&mut self.nest.nodes, counter, end.clone());
+        let mut at_end = Rewrite::counter(&mut self.nodes, counter, end.clone());
         let finals = self.read(&params, &mut at_end, &mut after);
         if strip.is_some() {
-            let more = self.nest.nodes.compare(IntCC::SignedLessThan, &end, &count);
+            let more = self.nodes.compare(IntCC::SignedLessThan, &end, &count);
             // Counters that start from the guard's parameters have no need to count on.
             let done = if self.under_way { Poly::default() } else { end };
-            let args = finals.iter().copied().chain([self.nest.nodes.affine(I64, done)]);
+            let args = finals.iter().copied().chain([self.nodes.affine(I64, done)]);
             after.push(Stmt::Exit(more, Leave::Again, args.collect()));
         }
         let leaving = match (test, frame.tested) {
@@ -137,7 +141,7 @@ impl Lifter<'_, '_> {
             _ => None,
         };
         if let Some((done, length)) = strip {
-            let nodes = &mut self.nest.nodes;
+            let nodes = &mut self.nodes;
             let mut shift = Rewrite::counter(nodes, counter, &done.poly() + &counter.poly());
             edit_bodies(&mut lifted.body, &mut |body| {
                 body.iter_mut().for_each(|stmt| shift.shallow(nodes, stmt));
@@ -189,17 +193,18 @@ impl Lifter<'_, '_> {
             _ => return Err(uncounted),
         };
         // Only a fixed count is guarded to be at least one.
-        self.sure &= legal("hoist-loop-runs", at_bottom || self.nest.nodes.is_fixed(&count));
+        self.sure &= legal("hoist-loop-runs", at_bottom || self.nodes.is_fixed(&count));
         Ok(())
     }
 
     /// What the guard is passed for a parameter of the root, if a poll or some iterations may have
     /// changed it since it was `start`.
     fn at_guard(&mut self, param: Value, start: NodeId) -> NodeId {
-        let (ty, nodes) = (self.shape.func.dfg.value_type(param), &mut self.nest.nodes);
+        let (ty, nodes) = (self.shape.func.dfg.value_type(param), &mut self.nodes);
         let now = nodes.value(param, ty, None);
         if is_word(ty) && now != start {
-            self.nest.sampler.outer_counters.insert(now, (start, nodes.zero(ty), 0));
+            let zero = nodes.zero(ty);
+            nodes.sampler.outer_counters.insert(now, (start, zero, 0));
         }
         now
     }
@@ -211,55 +216,20 @@ impl Lifter<'_, '_> {
         counter: NodeId,
         starts: &[NodeId],
     ) -> SmallVec<[(Value, NodeId); 4]> {
-        let (func, flow) = (self.shape.func, self.shape.flow);
-        let mut counted = SmallVec::<[(Value, NodeId); 4]>::new();
-        let params = func.dfg.block_params(flow.loops[id].header);
-        for trailing in [false, true] {
-            for (index, &param) in params.iter().enumerate() {
-                let ty = func.dfg.value_type(param);
-                if !is_word(ty) || counted.iter().any(|entry| entry.0 == param) {
-                    continue;
-                }
-                let Some(start) = self.nest.nodes.poly(starts[index]) else { continue };
-                let poly = (|| {
-                    if trailing {
-                        // It takes another counter's value one iteration late, and starts to match.
-                        let next =
-                            self.ahead(id, flow.back_edge(id).value(func, index)?, &counted)?;
-                        let now = self
-                            .nest
-                            .nodes
-                            .poly(next)?
-                            .at(counter.symbol(), &(&counter.poly() + -1))?
-                            .wrapped(ty.bits());
-                        return legal(
-                            "lift-trailing-counter",
-                            now.without(counter.symbol()) == start,
-                        )
-                        .then_some(now);
-                    }
-                    let step = self.shape.steps(id, index)?.into_iter().try_fold(
-                        Poly::default(),
-                        |sum, (step, sign)| {
-                            let step = self.ahead(id, step, &[])?;
-                            Some(sum.plus_scaled(&self.nest.nodes.poly(step)?, sign))
-                        },
-                    )?;
-                    Some(&start + &step.times(&counter.poly())?)
-                })();
-                counted.extend(
-                    poly.filter(Poly::is_small)
-                        .map(|poly| (param, self.nest.nodes.affine(ty, poly))),
-                );
-            }
-        }
-        counted
+        let params = self.shape.func.dfg.block_params(self.shape.flow.loops[id].header);
+        let counted = params.iter().zip(starts).filter_map(|(&param, &start)| {
+            let step = self.counts.step(id, param)?;
+            let step = self.expression(step, IMPORT_DEPTH)?;
+            let poly = &self.nodes.poly(start)? + &self.nodes.poly(step)?.times(&counter.poly())?;
+            poly.is_small().then(|| (param, self.nodes.affine(self.nodes[start].ty, poly)))
+        });
+        counted.collect()
     }
 
     /// The parameters' values at this point, with the counter substituted by `at`.
     fn read(&mut self, params: &[Param], at: &mut Rewrite, out: &mut Vec<Stmt>) -> Args {
         let values = params.iter().map(|param| match *param {
-            Param::Counted(node) => at.node(&mut self.nest.nodes, node),
+            Param::Counted(node) => at.node(&mut self.nodes, node),
             Param::Carried(var) => self.get(var, out),
         });
         values.collect()
@@ -273,27 +243,32 @@ impl Lifter<'_, '_> {
         counter: NodeId,
         at_bottom: bool,
     ) -> Option<Poly> {
-        let nodes = &mut self.nest.nodes;
+        let nodes = &mut self.nodes;
         let truth = nodes.truth(cond);
         let stays = if test.arm == 1 { truth } else { nodes.not(truth) };
         let outside = self.scope;
         self.inst = terminator(self.shape.func, test.from);
         let scope = self.enter(Around::Loop(counter, None));
-        let back_edges = self.back_edges(stays, counter);
+        let linear = self.try_claims(|lifter| lifter.back_edges(stays, counter));
         self.leave(outside);
-        let back_edges = back_edges?;
+        // Scalar evolution counts from the loop's first iteration, which a warm-up has passed.
+        let from_start = !(self.under_way && outside.is_none());
+        let back_edges =
+            linear.or_else(|| from_start.then(|| self.evolved_count(test, IMPORT_DEPTH))?)?;
         // The test runs once more than the back edge.
         let tests = &back_edges + i64::from(!waived("count-last-test"));
         self.scopes[scope].around = Around::Loop(counter, Some(tests));
         let count = &back_edges + i64::from(at_bottom);
-        let least = at_bottom || self.nest.nodes.is_fixed(&count);
+        let least = at_bottom || self.nodes.is_fixed(&count);
         self.claim_within(&count, least.into(), MAX_COUNT);
         Some(count)
     }
 
-    fn expected(&self, count: &Poly) -> f32 {
-        let most = self.nest.nodes.interval(count).1 as f32;
-        count.as_constant().map_or(USUAL_TRIPS.min(most), |count| count as f32)
+    fn expected(&self, id: LoopId, count: &Poly) -> f32 {
+        let most = self.nodes.interval(count).1 as f32;
+        let hinted = self.unit.hint(id).and_then(LoopHint::trips);
+        let usual = hinted.map_or(USUAL_TRIPS, |trips| trips as f32);
+        count.as_constant().map_or(usual.min(most), |count| count as f32)
     }
 
     /// What `value` was in the last iteration. `carried` pairs each variable's next value with the
@@ -305,7 +280,7 @@ impl Lifter<'_, '_> {
         carried: &[(NodeId, NodeId)],
         after: &mut Vec<Stmt>,
     ) -> NodeId {
-        let nodes = &mut self.nest.nodes;
+        let nodes = &mut self.nodes;
         let (ty, (data, added)) = (nodes[value].ty, nodes.split(value));
         let mut at_last = Rewrite::counter(nodes, of.counter, &of.count + -1);
         for &(next, last) in carried {
@@ -325,13 +300,13 @@ impl Lifter<'_, '_> {
         if !nodes.depends(rebuilt, |node| inside.contains(&node)) {
             return rebuilt;
         }
-        let var = self.nest.vars.push(ty);
+        let var = self.nodes.vars.push(ty);
         of.body.push(Stmt::Set(var, value));
         self.get(var, after)
     }
 
     /// The statement that ends the nest.
     pub(super) fn finish(&mut self, target: Block, args: &[NodeId]) -> Stmt {
-        Stmt::Exit(self.nest.nodes.int(I8, 1), Leave::To(target), args.into())
+        Stmt::Exit(self.nodes.int(I8, 1), Leave::To(target), args.into())
     }
 }

@@ -8,15 +8,15 @@
 use super::exact::Around;
 use super::{BYTE_ORDER, Lift, Lifter, UNSUPPORTED};
 use crate::analysis::poly::Poly;
-use crate::facts::{Extent, Root, Source};
+use crate::facts::{Extent, Facts, Root, Source};
 use crate::ir::defining_inst;
 use crate::ir::effects::{self, Effect};
 use crate::ir::fold::is_word;
 use crate::mutants::{legal, waived};
-use crate::nest::form::nodes::{Hoisted, NodeId, Timing};
-use crate::nest::form::tree::{Access, Confine, Stmt, accesses};
-use crate::nest::prove::depend::{FAR, Site, never_alias};
-use crate::nest::prove::needs::Space;
+use crate::nest::depend::{Arrays, independent, never_alias};
+use crate::nest::form::nodes::{FAR, Hoisted, NodeId, Timing};
+use crate::nest::form::tree::{Access, Confine, Stmt, accesses, edit_accesses};
+use crate::nest::prove::Space;
 use crate::pass::Pass;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Inst, InstructionData, MemFlagsData, Opcode, Type, Value};
@@ -43,12 +43,12 @@ impl Lifter<'_, '_> {
         let stored = if extension.is_some() { narrow_type(access.bytes) } else { ty };
         let access = self.access(inst, access, stored)?;
         let value = self.hoist(&access).unwrap_or_else(|| {
-            let def = self.nest.nodes.def(stored);
+            let def = self.nodes.def(stored);
             self.sure &= !access.may_fault();
             out.push(Stmt::Load(def, access));
             def
         });
-        Ok(extension.map_or(value, |opcode| self.nest.nodes.unary(opcode, ty, value)))
+        Ok(extension.map_or(value, |opcode| self.nodes.unary(opcode, ty, value)))
     }
 
     pub(super) fn store(
@@ -59,9 +59,9 @@ impl Lifter<'_, '_> {
     ) -> Lift<()> {
         let mut value = self.value(self.shape.func.dfg.inst_args(inst)[0])?;
         if self.shape.func.dfg.insts[inst].opcode() != Opcode::Store {
-            value = self.nest.nodes.resize(value, narrow_type(access.bytes));
+            value = self.nodes.resize(value, narrow_type(access.bytes));
         }
-        let access = self.access(inst, access, self.nest.nodes[value].ty)?;
+        let access = self.access(inst, access, self.nodes[value].ty)?;
         self.sure &= !access.may_fault();
         self.stored_uncounted |= self.count_unknown();
         out.push(Stmt::Store(value, access));
@@ -78,8 +78,8 @@ impl Lifter<'_, '_> {
         let ty = dfg.value_type(dfg.first_result(inst));
         // Such a load must not see an address that the original would not have computed.
         let known = legal("hoist-movable-address", self.shape.is_invariant(self.root, arg))
-            && self.nest.nodes[address].stage == 0;
-        let poly = self.nest.nodes.poly(address).filter(|_| known).ok_or(UNSUPPORTED.at(inst))?;
+            && self.nodes[address].stage == 0;
+        let poly = self.nodes.poly(address).filter(|_| known).ok_or(UNSUPPORTED.at(inst))?;
         self.declare_extents();
         Ok(self.hoisted(
             &(&poly + i64::from(offset)),
@@ -98,26 +98,26 @@ impl Lifter<'_, '_> {
         timing: Timing,
         confined: bool,
     ) -> NodeId {
-        let address = self.nest.nodes.affine(I64, address.clone());
+        let address = self.nodes.affine(I64, address.clone());
         let load = Hoisted { address, flags, timing, confined };
-        *self.loaded.entry((address, ty)).or_insert_with(|| self.nest.nodes.hoist(load, ty))
+        *self.loaded.entry((address, ty)).or_insert_with(|| self.nodes.hoist(load, ty))
     }
 
     fn source(&mut self, source: &Source) -> Option<Poly> {
         let func = self.shape.func;
         let mut node = match source.root {
-            Root::Constant(value) => self.nest.nodes.int(I64, value as i64),
+            Root::Constant(value) => self.nodes.int(I64, value as i64),
             Root::Param(index) => {
                 self.import(*func.dfg.block_params(func.layout.entry_block()?).get(index)?, 0)
             }
         };
-        (self.nest.nodes[node].ty == I64).then_some(())?;
+        (self.nodes[node].ty == I64).then_some(())?;
         for &(offset, region) in &source.loads {
-            let address = &self.nest.nodes.symbol(node) + i64::from(offset);
+            let address = &self.nodes.symbol(node) + i64::from(offset);
             let flags = MemFlagsData::new().with_notrap().with_alias_region(region);
             node = self.hoisted(&address, I64, flags, Timing::Anytime, false);
         }
-        Some(self.nest.nodes.symbol(node))
+        Some(self.nodes.symbol(node))
     }
 
     /// Makes symbols of the extents' bases and lengths, so that the nest's own loads find them.
@@ -131,8 +131,7 @@ impl Lifter<'_, '_> {
     }
 
     fn check_byte_order(&self, inst: Inst, flags: MemFlagsData) -> Lift<()> {
-        let native =
-            flags.explicit_endianness().is_none_or(|own| own == self.nest.target.endianness);
+        let native = flags.explicit_endianness().is_none_or(|own| own == self.target.endianness);
         if legal("lift-byte-order", native) { Ok(()) } else { Err(BYTE_ORDER.at(inst)) }
     }
 
@@ -140,14 +139,14 @@ impl Lifter<'_, '_> {
         let flags = plain.flags;
         self.check_byte_order(inst, flags)?;
         let address = self.value(plain.address)?;
-        if self.nest.nodes[address].ty != I64 {
+        if self.nodes[address].ty != I64 {
             return Err(UNSUPPORTED.at(inst));
         }
         self.declare_extents();
         let affine = self.try_claims(|lifter| lifter.affine(address));
         let (base, offset) = match &affine {
             Some((poly, _)) => (None, poly.clone()),
-            None => self.nest.nodes.split(address),
+            None => self.nodes.split(address),
         };
         let offset = (&offset + i64::from(plain.offset)).wrapped(64);
         let slot = self.aliases.private_slot(plain.address);
@@ -160,13 +159,13 @@ impl Lifter<'_, '_> {
             confine: Confine::No,
             in_extent: false,
             slot,
-            site: 0,
-            mixed: false,
+            faults_commute: false,
+            array: 0,
         };
         if let Some((_, guarded)) = affine {
             let moving = access
                 .offset
-                .filter(|term, _| term.symbols().any(|symbol| self.nest.nodes.is_counter(symbol)));
+                .filter(|term, _| term.symbols().any(|symbol| self.nodes.is_counter(symbol)));
             self.claim_within(&moving, -FAR / 2, FAR / 2);
             self.place_in_extent(&mut access, guarded);
         }
@@ -212,7 +211,7 @@ impl Lifter<'_, '_> {
 
     /// The symbol for a load that the guard can perform instead.
     fn hoist(&mut self, access: &Access) -> Option<NodeId> {
-        let nodes = &mut self.nest.nodes;
+        let nodes = &mut self.nodes;
         (access.base.is_none() && is_word(access.ty) && nodes.is_fixed(&access.offset))
             .then_some(())?;
         let address = nodes.affine(I64, access.offset.clone());
@@ -221,8 +220,8 @@ impl Lifter<'_, '_> {
         if let Some(&known) = self.loaded.get(&(address, access.ty)) {
             return Some(known);
         }
-        let wanted = self.nest.options.is_enabled(Pass::GuardMemory)
-            && !self.pinned_loads.contains(&access.inst);
+        let wanted =
+            self.options.is_enabled(Pass::GuardMemory) && !self.pinned_loads.contains(&access.inst);
         (wanted && self.steers(access.inst)).then_some(())?;
         let unconditional =
             self.surroundings(self.scope).all(|around| matches!(around, Around::Loop(..)));
@@ -266,24 +265,45 @@ impl Lifter<'_, '_> {
     }
 
     /// Guards the hoisted loads against the nest's stores, and returns those that a store may hit.
-    pub(super) fn clobbered_loads(&mut self, body: &[Stmt]) -> Vec<Inst> {
-        let stores = accesses(body).into_iter().filter(|access| access.1);
-        let stores: Vec<Site> =
-            stores.map(|store| self.nest.sites.all[store.0.site as usize].clone()).collect();
-        let mut clobbered = Vec::new();
-        for access in std::mem::take(&mut self.watched) {
-            self.nest.sampler.note_pointers(&self.nest.nodes, &access.offset, &[]);
-            let load = Site { access, space: Space::default() };
-            let spared = stores.iter().all(|store| {
-                never_alias(&load.access, &store.access)
-                    || store.access.base.is_none() && self.nest.sites_independent(&load, store, &[])
+    pub(super) fn clobbered_loads(&mut self, arrays: &Arrays) -> Vec<Inst> {
+        let (mut clobbered, anywhere) = (Vec::new(), Space::default());
+        for load in std::mem::take(&mut self.watched) {
+            self.nodes.note_pointers(&load.offset, &[]);
+            let stores = arrays.sites.iter().filter(|site| site.writes);
+            let spared = stores.filter(|store| !never_alias(&load, &store.access)).map(|store| {
+                independent(
+                    &mut self.nodes,
+                    [(&load, &anywhere), (&store.access, &store.space)],
+                    &[],
+                )
             });
-            if !legal("hoist-not-stored", spared) {
-                clobbered.push(load.access.inst);
+            match crate::nest::prove::legal("hoist-not-stored", spared.collect()) {
+                Some(assumed) => self.assumptions.add(assumed),
+                None => clobbered.push(load.inst),
             }
         }
         clobbered
     }
+}
+
+/// Lets the accesses that may fault change places, if no one could tell which of them did.
+pub fn commute_faults(body: &mut [Stmt], facts: &Facts) {
+    let all = accesses(body);
+    let faulting = all.iter().filter(|access| access.0.may_fault());
+    let mut codes = faulting.map(|access| access.0.flags.trap_code());
+    let first = codes.next();
+    let alike = legal("faults-same-code", codes.all(|code| Some(code) == first));
+    // `notrap` may hold only because an earlier access would have faulted.
+    let anywhere = |access: &Access| {
+        access.may_fault() || access.in_extent || access.slot.is_some() || access.flags.can_move()
+    };
+    let unshielded = first.is_none() || all.iter().all(|access| anywhere(access.0));
+    let commute = facts.faults_are_fatal
+        || alike
+            && legal("faults-shield-notrap", unshielded)
+            && legal("faults-no-stores", all.iter().all(|access| !access.1));
+    drop(all);
+    edit_accesses(body, &mut |access| access.faults_commute = commute);
 }
 
 fn narrow_type(bytes: u32) -> Type {

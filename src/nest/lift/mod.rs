@@ -5,47 +5,56 @@
 //! not wrap, that enough fuel is left, becomes clauses for the guard, so the lifted nest equals the
 //! original whenever the guard passes.
 
+mod counts;
 mod exact;
 mod interrupts;
 mod loops;
 mod memory;
-pub mod shape;
+mod screen;
+mod shape;
 mod values;
+mod work;
 
-use super::Nest;
-use super::form::nodes::{Args, NodeId};
+use super::depend::Arrays;
+use super::form::kernel::{Assumptions, Kernel, Savings};
+use super::form::nodes::{Args, FAR, NodeId, Nodes};
 use super::form::tree::{Access, Leave, Stmt, Var};
-use super::prove::depend::FAR;
 use crate::analysis::alias::Aliases;
+use crate::analysis::failure::is_failure;
 use crate::analysis::flow::LoopId;
 use crate::analysis::poly::Poly;
 use crate::ir::edges::Edge;
 use crate::ir::effects::{self, Effect};
 use crate::ir::terminator;
+use crate::options::Options;
 use crate::pass::Pass;
 use crate::report::{Note, reasons};
+use crate::target::Target;
+use crate::transform::unit::Unit;
+use counts::Counts;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Type, Value};
 use exact::{Around, Scope};
 use interrupts::Interrupt;
 pub use interrupts::Poll;
 use rustc_hash::{FxHashMap, FxHashSet};
+pub use screen::INNER_IRREGULAR;
 use shape::Shape;
 use smallvec::SmallVec;
 
 reasons! {
-    pub UNCOUNTED "not-counted" "the number of iterations is not known when the loop starts";
-    pub CALL "has-call" "the loop makes a call, or an atomic or shared access",
+    UNCOUNTED "not-counted" "the number of iterations is not known when the loop starts";
+    CALL "has-call" "the loop makes a call, or an atomic or shared access",
         hint "inline the callee; for a fuel check or a poll, state `fuel-check` or `poll`";
     UNSUPPORTED "unsupported-instruction" "the nest tier does not model an instruction of the loop";
     BYTE_ORDER "byte-order" "an access is not in the target's byte order";
     TOO_COMPLEX "too-complex" "the loop's expressions or branches are nested too deeply";
-    pub INNER_EXIT "inner-loop-breaks" "an inner loop can end early";
+    INNER_EXIT "inner-loop-breaks" "an inner loop can end early";
     MAY_WRAP "cannot-guard" "an index wraps, or a check fails, in a way that no guard can rule out";
     FUEL_SHAPE "fuel-not-bounded" "no bound is known on the fuel that the loop uses";
     POLL_SHAPE "poll-not-movable" "the loop does not start with a poll that could run before it";
-    STRIP_TOO_LONG "poll-interval" "one iteration may run more than {0} inner ones between two polls",
-        hint "raise `poll.interval`";
+    STRIP_TOO_LONG "poll-interval" "one iteration may run too long between two polls";
+    UNCHARGED "uncharged-work" "a fast copy might do far more work than the fuel pays for";
     CLOBBERED "bound-is-stored" "a store in the loop may change a length or pointer that it reads",
         hint "give the two accesses different alias regions";
 }
@@ -57,15 +66,22 @@ const MAX_NESTED_BRANCHES: u32 = 12;
 
 /// A lifted nest.
 pub struct Lifted {
-    /// It ends by leaving the nest.
-    pub body: Vec<Stmt>,
-    pub checks_removed: usize,
-    pub loads_hoisted: usize,
-    pub interrupts_removed: usize,
+    pub nodes: Nodes,
+    pub kernel: Kernel,
+    pub arrays: Arrays,
+    pub prelude: Prelude,
+    /// The number of instructions in the original.
+    pub size: usize,
+}
+
+/// What comes before the guard.
+#[derive(Default)]
+pub struct Prelude {
+    /// How many iterations of a search a copy of the original runs first.
+    pub warm_up: u32,
+    pub poll: Option<Poll>,
     /// If the nest runs in strips, the number of the root's iterations before this one.
     pub resumed: Option<NodeId>,
-    /// The poll to run before the guard.
-    pub poll: Option<Poll>,
 }
 
 /// A loop that the walk is in.
@@ -81,9 +97,14 @@ struct Frame {
 }
 
 struct Lifter<'n, 'a> {
-    nest: &'n mut Nest<'a>,
-    shape: Shape<'n>,
+    unit: &'a Unit<'a>,
+    options: &'a Options,
+    target: &'a Target,
+    shape: Shape<'a>,
+    counts: &'n mut Counts<'a>,
     aliases: &'n Aliases<'n>,
+    nodes: Nodes,
+    assumptions: Assumptions,
     root: LoopId,
     under_way: bool,
     resumed: Option<NodeId>,
@@ -120,52 +141,54 @@ struct Lifter<'n, 'a> {
     steering: Option<FxHashSet<Inst>>,
 
     fuel_checks: Vec<NodeId>,
-    fuel_checks_removed: usize,
     polls: usize,
     poll: Option<Poll>,
 }
 
-/// Lifts the nest under `root` into `nest`, which must be fresh. If `under_way`, the guard will come
-/// after some of the root's iterations.
-pub fn lift(
-    nest: &mut Nest,
-    shape: Shape,
-    root: LoopId,
-    size: usize,
-    under_way: bool,
-) -> Lift<Lifted> {
+/// Lifts the nest under `root`. If it is a search, the guard will come after `warm_up` iterations.
+pub fn lift(unit: &Unit, root: LoopId, warm_up: impl FnOnce() -> u32) -> Lift<Lifted> {
     const MAX_ATTEMPTS: usize = 3;
+    let shape = Shape { func: unit.func, flow: unit.flow, effects: unit.effects };
+    let mut counts = Counts::new(shape, unit.scev());
+    let size = screen::screen(shape, &mut counts, root, unit.options)?;
+    let warm_up = if counts.is_search(root) { warm_up() } else { 0 };
     let aliases = Aliases::new(shape.func, shape.flow, shape.effects);
     let mut pinned_loads = Vec::new();
     for _ in 0..MAX_ATTEMPTS {
-        nest.nodes.reserve(size);
-        let mut lifter = Lifter::new(nest, shape, &aliases, root, &pinned_loads);
+        let mut lifter = Lifter::new(unit, &mut counts, &aliases, root, &pinned_loads);
+        lifter.nodes.reserve(size);
+        lifter.nodes.reassociates = unit.effects.facts.reassociate_floats;
         lifter.env.reserve(2 * size);
-        lifter.under_way = under_way;
+        lifter.under_way = warm_up > 0;
         (lifter.budget, lifter.derivations) = (4 * size + 64, 32 * size);
-        match lifter.lift_root() {
-            Ok((lifted, clobbered)) if clobbered.is_empty() => return Ok(lifted),
-            Ok((_, clobbered)) => pinned_loads.extend(clobbered),
+        match lifter.lift_root(size, warm_up) {
+            Ok(Ok(lifted)) => return Ok(lifted),
+            Ok(Err(clobbered)) => pinned_loads.extend(clobbered),
             Err(note) if note.reason == &UNCOUNTED && !pinned_loads.is_empty() => break,
             Err(note) => return Err(note),
         }
-        nest.reset();
     }
     Err(pinned_loads.first().map_or(CLOBBERED.note(), |&inst| CLOBBERED.at(inst)))
 }
 
 impl<'n, 'a> Lifter<'n, 'a> {
     fn new(
-        nest: &'n mut Nest<'a>,
-        shape: Shape<'n>,
+        unit: &'a Unit<'a>,
+        counts: &'n mut Counts<'a>,
         aliases: &'n Aliases<'n>,
         root: LoopId,
         pinned_loads: &'n [Inst],
     ) -> Self {
+        let shape = Shape { func: unit.func, flow: unit.flow, effects: unit.effects };
         Lifter {
-            nest,
+            unit,
+            options: unit.options,
+            target: unit.target,
             shape,
+            counts,
             aliases,
+            nodes: Nodes::default(),
+            assumptions: Assumptions::default(),
             root,
             under_way: false,
             resumed: None,
@@ -191,31 +214,35 @@ impl<'n, 'a> Lifter<'n, 'a> {
             watched: Vec::new(),
             steering: None,
             fuel_checks: Vec::new(),
-            fuel_checks_removed: 0,
             polls: 0,
             poll: shape.leading_poll(root),
         }
     }
 
-    fn lift_root(&mut self) -> Lift<(Lifted, Vec<Inst>)> {
+    /// The lifted nest, or else the loads that must stay in it because a store may hit them.
+    fn lift_root(mut self, size: usize, warm_up: u32) -> Lift<Result<Lifted, Vec<Inst>>> {
         let starts = self.args(self.shape.flow.entry(self.root))?;
         let mut body = Vec::new();
         let (target, args) = self.lift_loop(self.root, starts, &mut body)?;
         body.push(self.finish(target, &args));
-        self.nest.collect_sites(&mut body, &Default::default());
-        let loads_hoisted = self.watched.len();
-        let clobbered = self.clobbered_loads(&body);
-        if clobbered.is_empty() {
-            self.settle_claims()?;
-            let (before, rest) = body.split_at(body.iter().position(Stmt::has_loop).unwrap_or(0));
-            self.guard_fuel(before, rest)?;
+        memory::commute_faults(&mut body, self.shape.effects.facts);
+        let arrays = Arrays::find(&mut self.nodes, &mut body);
+        let savings = Savings {
+            checks: self.checks_removed as u64,
+            accesses: self.watched.len() as u64,
+            interrupts: (self.fuel_checks.len() + self.polls) as u64,
+            ..Savings::default()
+        };
+        let clobbered = self.clobbered_loads(&arrays);
+        if !clobbered.is_empty() {
+            return Ok(Err(clobbered));
         }
-        let (checks_removed, resumed, poll) = (self.checks_removed, self.resumed, self.poll.take());
-        let interrupts_removed = self.fuel_checks_removed + self.polls;
-        Ok((
-            Lifted { body, checks_removed, loads_hoisted, interrupts_removed, resumed, poll },
-            clobbered,
-        ))
+        self.settle_claims()?;
+        let (before, rest) = body.split_at(body.iter().position(Stmt::has_loop).unwrap_or(0));
+        self.guard_fuel(before, rest)?;
+        let kernel = Kernel { body, assumptions: self.assumptions, savings };
+        let prelude = Prelude { warm_up, poll: self.poll, resumed: self.resumed };
+        Ok(Ok(Lifted { nodes: self.nodes, kernel, arrays, prelude, size }))
     }
 
     fn frame(&mut self) -> &mut Frame {
@@ -249,7 +276,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
                 let interrupt = self
                     .shape
                     .interrupt(block)
-                    .filter(|_| self.nest.options.is_enabled(Pass::Interrupts));
+                    .filter(|_| self.options.is_enabled(Pass::Interrupts));
                 for inst in func.layout.block_insts(block) {
                     self.inst = inst;
                     self.budget = self.budget.checked_sub(1).ok_or(TOO_COMPLEX.at(inst))?;
@@ -316,7 +343,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
         };
         let hoistable = !results.is_empty()
             && !dfg.insts[inst].opcode().can_load()
-            && results.iter().all(|&node| self.nest.nodes[node].fixed);
+            && results.iter().all(|&node| self.nodes[node].fixed);
         // An access takes in the addition before it, and a branch its comparison.
         let weight = match dfg.insts[inst].opcode() {
             _ if hoistable => 0.0,
@@ -335,9 +362,9 @@ impl<'n, 'a> Lifter<'n, 'a> {
         let args = self.values(dfg.inst_args(inst))?;
         let (fails, code, results) = match data {
             InstructionData::CondTrap { opcode, code, .. } => {
-                let truth = self.nest.nodes.truth(args[0]);
+                let truth = self.nodes.truth(args[0]);
                 (
-                    if opcode == Opcode::Trapz { self.nest.nodes.not(truth) } else { truth },
+                    if opcode == Opcode::Trapz { self.nodes.not(truth) } else { truth },
                     code,
                     Args::new(),
                 )
@@ -347,7 +374,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
                 (results[1], code, results)
             }
             _ => {
-                let def = self.nest.nodes.def(dfg.value_type(dfg.first_result(inst)));
+                let def = self.nodes.def(dfg.value_type(dfg.first_result(inst)));
                 out.push(Stmt::Checked(def, inst, args));
                 self.sure = false;
                 return Ok([def].into_iter().collect());
@@ -362,7 +389,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
 
     /// Leaves it to the guard that a check's `cond` is `truth`, if possible.
     fn remove_check(&mut self, cond: NodeId, truth: bool) -> bool {
-        let removed = self.nest.options.is_enabled(Pass::GuardChecks) && self.assume(cond, truth);
+        let removed = self.options.is_enabled(Pass::GuardChecks) && self.assume(cond, truth);
         self.checks_removed += usize::from(removed);
         // The clause will mention the count, so it cannot be checked before the count is loaded.
         self.sure &= !(removed && self.count_unknown());
@@ -383,12 +410,12 @@ impl<'n, 'a> Lifter<'n, 'a> {
             return Ok(None);
         };
         let target = exit.target(func);
-        if !(self.shape.is_failure(target) && self.remove_check(cond, exit.arm == 1)) {
+        if !(is_failure(func, target) && self.remove_check(cond, exit.arm == 1)) {
             if flow.contains(self.root, target) {
                 return Err(INNER_EXIT.at(self.inst));
             }
-            let truth = self.nest.nodes.truth(cond);
-            let leaves = if exit.arm == 0 { truth } else { self.nest.nodes.not(truth) };
+            let truth = self.nodes.truth(cond);
+            let leaves = if exit.arm == 0 { truth } else { self.nodes.not(truth) };
             out.push(Stmt::Exit(leaves, Leave::To(target), self.args(exit)?.into_iter().collect()));
             self.sure = false;
         }
@@ -399,7 +426,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
     fn diamond(&mut self, block: Block, out: &mut Vec<Stmt>) -> Lift<(Block, Args)> {
         let func = self.shape.func;
         let cond = self.value(self.shape.condition(block))?;
-        let cond = self.nest.nodes.truth(cond);
+        let cond = self.nodes.truth(cond);
         let (join, loops) = self.shape.join(self.frame().id, block);
         let cond = if loops.contains(&true) { self.as_fixed(cond).unwrap_or(cond) } else { cond };
         if let Some(arm) = self.certain_arm(cond, loops) {
@@ -432,7 +459,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
         let defined_inside: FxHashSet<NodeId> =
             then.iter().chain(&otherwise).filter_map(Stmt::def).collect();
         for (a, b) in first.into_iter().zip(second) {
-            let nodes = &mut self.nest.nodes;
+            let nodes = &mut self.nodes;
             let (left, right) = (nodes.split(a).0, nodes.split(b).0);
             let outside = left == right
                 && left
@@ -455,41 +482,36 @@ impl<'n, 'a> Lifter<'n, 'a> {
     /// A comparison of pointers that advance together, such as LLVM's own overlap test, has one
     /// outcome for the whole nest.
     fn as_fixed(&mut self, cond: NodeId) -> Option<NodeId> {
-        (!self.nest.nodes[cond].fixed).then_some(())?;
+        (!self.nodes[cond].fixed).then_some(())?;
         let margin = self.try_claims(|lifter| {
-            lifter.margin(cond, false).filter(|margin| lifter.nest.nodes.is_fixed(margin))
+            lifter.margin(cond, false).filter(|margin| lifter.nodes.is_fixed(margin))
         })?;
         self.claim_within(&margin, -FAR, FAR);
-        Some(self.nest.nodes.compare(IntCC::SignedGreaterThanOrEqual, &margin, &Poly::default()))
+        Some(self.nodes.compare(IntCC::SignedGreaterThanOrEqual, &margin, &Poly::default()))
     }
 
     /// The arm that is taken, or that the guard may as well insist on: the test before an inner
     /// loop that skips it when it would be empty or short.
     fn certain_arm(&mut self, cond: NodeId, loops: [bool; 2]) -> Option<u32> {
-        if let Some(constant) = self.nest.nodes.constant(cond) {
+        if let Some(constant) = self.nodes.constant(cond) {
             return Some((constant == 0).into());
         }
-        (self.nest.nodes[cond].fixed && loops[0] != loops[1]).then_some(())?;
-        let usual = self
-            .nest
-            .sampler
-            .node(&self.nest.nodes, cond)
-            .iter()
-            .all(|&sample| (sample != 0) == loops[0]);
+        (self.nodes[cond].fixed && loops[0] != loops[1]).then_some(())?;
+        let usual = self.nodes.sample(cond).iter().all(|&sample| (sample != 0) == loops[0]);
         (usual && self.assume(cond, loops[0])).then_some(loops[1].into())
     }
 
     /// Enters the scope of the arm that runs when `cond` is `taken`.
     fn enter_arm(&mut self, cond: NodeId, taken: bool, has_loop: bool) {
-        if let Some(skipped) = self.nest.skipped_if(cond, taken) {
+        if let Some(skipped) = self.nodes.skipped_if(cond, taken) {
             self.enter(Around::Unless(skipped));
         } else if has_loop {
-            let holds = if taken { cond } else { self.nest.nodes.not(cond) };
+            let holds = if taken { cond } else { self.nodes.not(cond) };
             let given = self.try_claims(|lifter| {
                 lifter.margin(holds, false).or_else(|| {
                     // A number that is not negative and not zero is at least one.
                     let (gap, _) = lifter.gap(holds, IntCC::NotEqual)?;
-                    (lifter.nest.nodes.interval(&gap).0 >= 0).then(|| &gap + -1)
+                    (lifter.nodes.interval(&gap).0 >= 0).then(|| &gap + -1)
                 })
             });
             given.map(|given| self.enter(Around::Given(given)));
@@ -497,7 +519,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
     }
 
     fn get(&mut self, var: Var, out: &mut Vec<Stmt>) -> NodeId {
-        let def = self.nest.get(var, out);
+        let def = self.nodes.get(var, out);
         self.reads.insert(def, var);
         def
     }
@@ -506,18 +528,18 @@ impl<'n, 'a> Lifter<'n, 'a> {
     /// read as soon as it matters. The one that the values derive from keeps a sum in one variable
     /// through inner loops and branches.
     fn var_for(&mut self, values: &[NodeId], taken: &mut SmallVec<[Var; 8]>) -> Var {
-        let ty = self.nest.nodes[values[0]].ty;
+        let ty = self.nodes[values[0]].ty;
         let mut frontier: SmallVec<[NodeId; 16]> = values.into();
         let mut next = 0;
         let var = loop {
             let Some(&node) = frontier.get(next).filter(|_| next < 32) else {
-                break self.nest.vars.push(ty);
+                break self.nodes.vars.push(ty);
             };
             next += 1;
             match self.reads.get(&node) {
-                _ if self.nest.nodes[node].ty != ty || !self.nest.nodes[node].data => {}
+                _ if self.nodes[node].ty != ty || !self.nodes[node].data => {}
                 Some(var) if !taken.contains(var) => break *var,
-                _ => frontier.extend(self.nest.nodes.operands(node)),
+                _ => frontier.extend(self.nodes.operands(node)),
             }
         };
         taken.push(var);

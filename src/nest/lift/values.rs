@@ -1,6 +1,5 @@
 //! Pure instructions as nodes.
 
-use super::shape::MAX_CHAIN;
 use super::{Lift, Lifter, TOO_COMPLEX, UNSUPPORTED};
 use crate::analysis::flow::LoopId;
 use crate::ir::defining_inst;
@@ -13,7 +12,9 @@ use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
 /// Bounds the recursion of everything that walks an expression.
 pub const MAX_DEPTH: u32 = 96;
 /// How far the definitions of values from before the nest are followed.
-const IMPORT_DEPTH: u32 = 6;
+pub const IMPORT_DEPTH: u32 = 6;
+/// How many instructions a loop's test may be spread over.
+const MAX_TEST_SIZE: u32 = 40;
 
 impl Lifter<'_, '_> {
     /// The node for a value that the walk has passed, or that is defined before the nest.
@@ -51,7 +52,7 @@ impl Lifter<'_, '_> {
             self.pure(inst, &args)
                 .ok()
                 .map(|results| results[0])
-                .filter(|&node| self.nest.nodes[node].fixed)
+                .filter(|&node| self.nodes[node].fixed)
         });
         let node = built.unwrap_or_else(|| {
             let range =
@@ -60,20 +61,17 @@ impl Lifter<'_, '_> {
                     Opcode::Uload16 => Some((0, 65535)),
                     _ => None,
                 });
-            self.nest.nodes.value(value, ty, range)
+            self.nodes.value(value, ty, range)
         });
         self.env.insert(value, node);
         if let ValueDef::Param(block, index) = func.dfg.value_def(value)
             && let Some(outer) = flow.headed_by(block).filter(|_| depth > 0)
             && let Some(start) = flow.entry(outer).value(func, index)
-            && let Some(&[(step, sign)]) = self.shape.steps(outer, index).as_deref()
-            && self.shape.is_invariant(outer, step)
+            && let Some(step) = self.counts.step(outer, value)
+            && let Some(step) = self.expression(step, depth - 1)
         {
-            let (start, mut step) = (self.import(start, depth - 1), self.import(step, depth - 1));
-            if sign < 0 {
-                step = self.nest.nodes.unary(Opcode::Ineg, ty, step);
-            }
-            self.nest.sampler.outer_counters.insert(node, (start, step, flow.loops[outer].depth));
+            let start = self.import(start, depth - 1);
+            self.nodes.sampler.outer_counters.insert(node, (start, step, flow.loops[outer].depth));
         }
         node
     }
@@ -86,7 +84,7 @@ impl Lifter<'_, '_> {
         value: Value,
         params: &[(Value, NodeId)],
     ) -> Option<NodeId> {
-        self.ahead_within(id, value, params, &mut (4 * MAX_CHAIN))
+        self.ahead_within(id, value, params, &mut { MAX_TEST_SIZE })
     }
 
     fn ahead_within(
@@ -115,7 +113,7 @@ impl Lifter<'_, '_> {
     /// The results of an instruction that is pure, or is `uadd_overflow_trap` less its trap.
     pub(super) fn pure(&mut self, inst: Inst, args: &[NodeId]) -> Lift<Args> {
         let dfg = &self.shape.func.dfg;
-        let nodes = &mut self.nest.nodes;
+        let nodes = &mut self.nodes;
         let results = dfg.inst_results(inst);
         let Some(ty) = results.first().map(|&result| dfg.value_type(result)) else {
             return Ok(Args::new());
@@ -161,7 +159,7 @@ impl Lifter<'_, '_> {
 
     /// A sum or difference, and whether it overflows, as comparisons that the guard understands.
     fn overflowing(&mut self, inst: Inst, opcode: Opcode, args: &[NodeId]) -> Lift<Args> {
-        let nodes = &mut self.nest.nodes;
+        let nodes = &mut self.nodes;
         let (adds, signed) = match opcode {
             _ if !is_word(nodes[args[0]].ty) => return Err(UNSUPPORTED.at(inst)),
             Opcode::UaddOverflow | Opcode::UaddOverflowTrap => (true, false),

@@ -4,10 +4,9 @@
 //! can overflow; if a bound fails, the other comparisons do not matter. So it never wraps, and it
 //! fails conservatively.
 
-use super::needs::Clause;
 use crate::analysis::poly::{Poly, Symbol};
 use crate::mutants::waived;
-use crate::nest::Nest;
+use crate::nest::form::kernel::{Assumptions, Clause};
 use crate::nest::form::nodes::{NodeId, Nodes};
 use std::collections::BTreeMap;
 
@@ -33,15 +32,15 @@ fn fits_word((least, most): (i128, i128)) -> bool {
 }
 
 impl Guard {
-    /// The guard for what `nest` needs, or `None` if it could never pass or would be too long.
-    pub fn plan(nest: &Nest) -> Option<Guard> {
-        let (nodes, mut guard) = (&nest.nodes, Guard::default());
-        for clause in &nest.needs {
+    /// The guard that implies `assumptions`, or `None` if it could never pass or would be too long.
+    pub fn new(nodes: &Nodes, assumptions: &Assumptions) -> Option<Guard> {
+        let mut guard = Guard::default();
+        for clause in assumptions.clauses() {
             guard.add(nodes, clause)?;
         }
         let polys: Vec<Poly> = guard.clauses.iter().flatten().cloned().collect();
         for poly in polys.iter().filter(|_| !waived("guard-cannot-overflow")) {
-            guard.keep_small(nest, poly)?;
+            guard.keep_small(nodes, poly)?;
         }
         let mut clauses = std::mem::take(&mut guard.clauses);
         clauses.retain(|clause| clause.iter().all(|poly| guard.interval(nodes, poly).0 < 0));
@@ -119,8 +118,7 @@ impl Guard {
     }
 
     /// Narrows symbols until `poly` cannot overflow.
-    fn keep_small(&mut self, nest: &Nest, poly: &Poly) -> Option<()> {
-        let nodes = &nest.nodes;
+    fn keep_small(&mut self, nodes: &Nodes, poly: &Poly) -> Option<()> {
         if fits_word(self.interval(nodes, poly)) {
             return Some(());
         }
@@ -132,7 +130,7 @@ impl Guard {
             };
             let cap = (0..=TERM_BITS).rev().find(|&cap| widths(cap) <= room)?;
             for symbol in term.symbols() {
-                let least = if nest.sampler.is_pointer(NodeId::of(symbol)) { 0 } else { -1 << cap };
+                let least = if nodes.is_pointer(NodeId::of(symbol)) { 0 } else { -1 << cap };
                 if bits(self.range(nodes, symbol)) > cap {
                     self.narrow(nodes, symbol, least, (1 << cap) - 1)?;
                 }
@@ -176,14 +174,14 @@ impl Guard {
     }
 
     /// About how many instructions the guard takes.
-    pub fn cost(&self) -> usize {
+    pub fn instructions(&self) -> usize {
         let terms = self.clauses.iter().flatten().map(|poly| 1 + poly.symbols().count());
         3 * self.ranges.len() + terms.sum::<usize>()
     }
 }
 
 /// How many staged loads `clause` waits for.
-pub fn stage(nodes: &Nodes, clause: &Clause) -> u32 {
+pub fn stage(nodes: &Nodes, clause: &[Poly]) -> u32 {
     clause
         .iter()
         .flat_map(Poly::symbols)

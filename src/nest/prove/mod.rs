@@ -1,9 +1,6 @@
-//! Reasoning about true integers: what is proved, and what the guard must check instead.
+//! Reasoning about true integers. A prover changes nothing: it returns what it had to assume.
 
-pub mod depend;
+mod claims;
 pub mod guard;
-pub mod needs;
-pub mod sample;
 
-#[cfg(test)]
-mod tests;
+pub use claims::{Proof, Space, Trust, bounded, claim, greatest, least, legal, require};

@@ -1,52 +1,137 @@
-//! Schedules: the order in which a nest's iterations run, and how many run side by side.
+//! Chooses a schedule: the order of a nest's iterations, and how many run side by side.
+//!
+//! Fusion, interchange and tiling each propose a draft of the nest. Every draft is given its best
+//! lanes and copies, and the one with the lowest cost wins. A step is proposed only if the
+//! dependence graph allows it, perhaps under assumptions that the step then carries.
 
-pub mod choose;
-pub mod cost;
 mod fuse;
-mod jam;
-pub mod legality;
-mod reorder;
+mod legality;
+mod lockstep;
+mod order;
 mod tile;
 
-use super::Nest;
-use super::form::tree::{Loop, Stmt};
-use super::prove::needs::Space;
+use super::cost::Cost;
+use super::depend::Scope;
+use super::form::kernel::Kernel;
+use super::form::nodes::{NodeId, Nodes};
+use super::form::tree::{Loop, Stmt, walk};
+use super::lower::{Step, apply};
+use super::tidy::promote;
+use crate::facts::Facts;
+use crate::options::Options;
+use crate::pass::Pass;
+use crate::report::Note;
+use crate::target::Target;
+use cranelift_codegen::ir::Block;
+use std::cell::Cell;
 
-impl Nest<'_> {
-    /// Replaces each loop, inner ones first, by what `edit` appends. `space` surrounds the loop.
-    pub fn edit_in_space(
-        &mut self,
-        body: &mut Vec<Stmt>,
-        space: &mut Space,
-        edit: &mut impl FnMut(&mut Self, Loop, &Space, &mut Vec<Stmt>),
-    ) {
-        for mut stmt in std::mem::take(body) {
-            match stmt {
-                Stmt::Loop(mut lp) => {
-                    space.loops.push((lp.counter, lp.count.clone()));
-                    self.edit_in_space(&mut lp.body, space, edit);
-                    space.loops.pop();
-                    edit(self, lp, space, body);
-                    continue;
-                }
-                Stmt::If(cond, ref mut then, ref mut otherwise) => {
-                    for (arm, taken) in [(then, true), (otherwise, false)] {
-                        let depth = space.unless.len();
-                        space.unless.extend(self.skipped_if(cond, taken));
-                        self.edit_in_space(arm, space, edit);
-                        space.unless.truncate(depth);
-                    }
-                }
-                _ => {}
-            }
-            body.push(stmt);
-        }
+/// What stays the same while a nest is scheduled.
+pub struct Context<'a> {
+    pub scope: Scope<'a>,
+    pub options: &'a Options,
+    pub target: &'a Target,
+    pub facts: &'a Facts,
+    pub dice: &'a Dice,
+    /// About how many instructions the fast nest may have.
+    pub room: usize,
+}
+
+/// The `force` option's sequence of numbers.
+pub struct Dice(pub Cell<u32>);
+
+impl Dice {
+    pub fn below(&self, bound: u32) -> u32 {
+        let seed = self.0.get().wrapping_mul(747_796_405).wrapping_add(2_891_336_453);
+        self.0.set(seed);
+        (seed ^ seed >> 15).wrapping_mul(0x2c1b_3c6d).rotate_right(13) % bound
+    }
+}
+
+/// Why a transform was not done to the loop with this header.
+pub type Refusal = (Pass, Block, Note);
+
+/// How a nest is to run.
+pub struct Schedule {
+    /// The steps that reorder the nest, and the kernel that they give.
+    pub order: Vec<Step>,
+    pub ordered: Kernel,
+    /// The steps that then run iterations of that kernel side by side.
+    pub lockstep: Vec<Step>,
+    pub refusals: Vec<Refusal>,
+    pub cost: Cost,
+    /// The cycles that it is expected to lose to cache misses.
+    pub stalls: f32,
+    /// Its cycles, with a charge for its size. The lowest is chosen.
+    score: f32,
+}
+
+impl Schedule {
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.order.iter().chain(&self.lockstep)
+    }
+}
+
+/// A kernel, with the steps that have reordered it so far.
+#[derive(Clone)]
+struct Draft {
+    kernel: Kernel,
+    steps: Vec<Step>,
+}
+
+impl Draft {
+    fn then(mut self, nodes: &mut Nodes, context: &Context, step: Step) -> Draft {
+        self.kernel = apply(nodes, &context.scope, self.kernel, &step);
+        self.steps.push(step);
+        self
     }
 
-    /// Collects the sites of one loop.
-    fn collect_loop(&mut self, lp: &mut Loop, around: &Space) {
-        let mut inside = around.clone();
-        inside.loops.push((lp.counter, lp.count.clone()));
-        self.collect_sites(&mut lp.body, &inside);
+    /// The counters of its loops, each after those inside it.
+    fn counters(&self) -> Vec<NodeId> {
+        let mut counters = Vec::new();
+        walk(&self.kernel.body, &mut |stmt| counters.extend(stmt.as_loop().map(|lp| lp.counter)));
+        counters.reverse();
+        counters
     }
+
+    fn find<'c>(
+        &self,
+        nodes: &mut Nodes,
+        context: &Context<'c>,
+        counter: NodeId,
+    ) -> Option<(&Loop, Scope<'c>)> {
+        context.scope.find(nodes, &self.kernel.body, counter)
+    }
+}
+
+/// The cheapest legal schedule for a tidied kernel.
+pub fn schedule(nodes: &mut Nodes, context: &Context, kernel: Kernel) -> Schedule {
+    let (options, mut refusals) = (context.options, Vec::new());
+    let nested = kernel.body.iter().filter_map(Stmt::as_loop).any(|root| !root.is_innermost());
+    let enabled = |pass| nested && options.is_enabled(pass);
+    let mut drafts = vec![Draft { kernel, steps: Vec::new() }];
+    if enabled(Pass::Fuse) {
+        drafts.extend(fuse::fuse(nodes, context, &drafts[0]));
+    }
+    if enabled(Pass::Interchange) {
+        drafts.extend(order::sort_loops(nodes, context, &drafts[drafts.len() - 1], &mut refusals));
+    }
+    if enabled(Pass::Tile) {
+        let tiled = drafts
+            .iter()
+            .rev()
+            .take(2)
+            .find_map(|draft| tile::tile(nodes, context, draft, &mut refusals));
+        drafts.extend(tiled);
+    }
+    if options.forced() {
+        drafts.drain(..drafts.len() - 1);
+    }
+    let schedules = drafts.into_iter().map(|draft| {
+        let kernel = promote(nodes, &context.scope, options, draft.kernel);
+        Schedule { order: draft.steps, ..lockstep::choose(nodes, context, kernel) }
+    });
+    let mut best =
+        schedules.min_by(|a, b| a.score.total_cmp(&b.score)).expect("the nest as it is is a draft");
+    best.refusals.splice(..0, refusals);
+    best
 }

@@ -4,10 +4,13 @@
 //! copy updates is loaded once and stored once, and an element that two copies read is read once.
 
 use crate::mutants::legal;
-use crate::nest::Nest;
-use crate::nest::form::nodes::NodeId;
+use crate::nest::depend::Scope;
+use crate::nest::form::kernel::Assumptions;
+use crate::nest::form::nodes::{NodeId, Nodes};
 use crate::nest::form::rewrite::Rewrite;
 use crate::nest::form::tree::{Access, Stmt, Var, accesses, any, assigned};
+use crate::nest::form::variables::joining;
+use crate::nest::prove::{self, Proof};
 use rustc_hash::FxHashMap;
 
 /// Deeper values stay in their variable or cell, to bound the recursion over expressions.
@@ -15,36 +18,60 @@ const MAX_DEPTH: u32 = 128;
 /// How many statements back to look for the same cell.
 const WINDOW: usize = 96;
 
-/// How far forwarding goes.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// How far forwarding goes, beyond variables.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Through {
-    Variables,
     Memory,
     /// Also joins the updates of a reduction, so that they form a tree and not a chain.
     Reductions,
 }
 
-impl Nest<'_> {
-    pub fn forward(&mut self, body: &mut Vec<Stmt>, through: Through) {
-        self.forward_in(body, through, &mut Rewrite::default(), FxHashMap::default());
-    }
+/// Forwards through `body`, which stands in `scope`. Returns what that assumed.
+pub fn forward(
+    nodes: &mut Nodes,
+    scope: &Scope,
+    body: &mut Vec<Stmt>,
+    through: Through,
+) -> Assumptions {
+    let mut pass =
+        Forwarder { nodes, through, rewrite: Rewrite::default(), assumed: Assumptions::default() };
+    pass.body(body, Some(scope), FxHashMap::default());
+    pass.assumed
+}
 
-    fn forward_in(
+/// Forwards through variables alone, which assumes nothing.
+pub fn forward_variables(nodes: &mut Nodes, body: &mut Vec<Stmt>) {
+    let (rewrite, assumed) = Default::default();
+    Forwarder { nodes, through: Through::Memory, rewrite, assumed }.body(
+        body,
+        None,
+        FxHashMap::default(),
+    );
+}
+
+struct Forwarder<'a> {
+    nodes: &'a mut Nodes,
+    through: Through,
+    rewrite: Rewrite,
+    assumed: Assumptions,
+}
+
+impl Forwarder<'_> {
+    /// Memory is left alone if there is no `scope`. `held` gives the variables whose value is known.
+    fn body(
         &mut self,
         body: &mut Vec<Stmt>,
-        through: Through,
-        rewrite: &mut Rewrite,
+        scope: Option<&Scope>,
         mut held: FxHashMap<Var, NodeId>,
     ) {
-        let memory = through >= Through::Memory;
         for mut stmt in std::mem::take(body) {
-            rewrite.shallow(&mut self.nodes, &mut stmt);
+            self.rewrite.shallow(self.nodes, &mut stmt);
             match &mut stmt {
                 Stmt::Get(def, var) => {
                     if let Some(&value) =
                         held.get(var).filter(|&&value| self.nodes[value].depth < MAX_DEPTH)
                     {
-                        rewrite.nodes.insert(*def, value);
+                        self.rewrite.nodes.insert(*def, value);
                         continue;
                     }
                     held.insert(*var, *def);
@@ -61,36 +88,32 @@ impl Nest<'_> {
                 }
                 Stmt::Reduce(var, opcode, value) => {
                     held.remove(var);
-                    if let Some(at) = last_use(body, *var)
-                        .filter(|_| through == Through::Reductions && self.commutative(*opcode))
-                        && let Stmt::Reduce(_, earlier, first) = body[at]
+                    if let Some(at) = last_use(body, *var).filter(|_| {
+                        self.through == Through::Reductions && self.nodes.commutative(*opcode)
+                    }) && let Stmt::Reduce(_, earlier, first) = body[at]
                         && earlier == *opcode
                         && self.nodes[first].depth < MAX_DEPTH
                     {
                         body.remove(at);
-                        *value = self.nodes.binary(
-                            crate::nest::tidy::reductions::joining(*opcode),
-                            first,
-                            *value,
-                        );
+                        *value = self.nodes.binary(joining(*opcode), first, *value);
                     }
                 }
-                Stmt::Load(def, access) if memory => {
-                    if let Some(value) = self.contents(body, access) {
-                        rewrite.nodes.insert(*def, value);
+                Stmt::Load(def, access) if let Some(scope) = scope => {
+                    if let Some(value) = self.contents(scope, body, access) {
+                        self.rewrite.nodes.insert(*def, value);
                         continue;
                     }
                 }
-                Stmt::Store(value, access) if memory => {
+                Stmt::Store(value, access) if let Some(scope) = scope => {
                     let restores = |earlier: &Stmt| matches!(earlier, Stmt::Load(def, cell) if def == value && cell.same_cell(access));
                     if body.last().is_some_and(restores) && !access.may_fault() {
                         continue;
                     }
-                    self.drop_overwritten(body, access);
+                    self.drop_overwritten(scope, body, access);
                 }
                 Stmt::If(cond, then, otherwise) if self.nodes.constant(*cond).is_some() => {
                     let arm = if self.nodes.constant(*cond) == Some(0) { otherwise } else { then };
-                    self.forward_in(arm, through, rewrite, held.clone());
+                    self.body(arm, scope, held.clone());
                     assigned(arm).iter().for_each(|var| _ = held.remove(var));
                     body.append(arm);
                     continue;
@@ -101,8 +124,14 @@ impl Nest<'_> {
                         .iter()
                         .for_each(|var| _ = after.remove(var));
                     let inside = if matches!(stmt, Stmt::Loop(_)) { &after } else { &held };
-                    stmt.bodies_mut()
-                        .for_each(|inner| self.forward_in(inner, through, rewrite, inside.clone()));
+                    let scopes = scope.map(|scope| scope.of_bodies(self.nodes, &stmt));
+                    for (index, inner) in stmt.bodies_mut().enumerate() {
+                        self.body(
+                            inner,
+                            scopes.as_ref().map(|scopes| &scopes[index]),
+                            inside.clone(),
+                        );
+                    }
                     held = after;
                 }
                 _ => {}
@@ -112,7 +141,7 @@ impl Nest<'_> {
     }
 
     /// The value that the cell holds after `body`, if a statement of it says so.
-    fn contents(&mut self, body: &[Stmt], cell: &Access) -> Option<NodeId> {
+    fn contents(&mut self, scope: &Scope, body: &[Stmt], cell: &Access) -> Option<NodeId> {
         let (at, value) =
             body.iter().enumerate().rev().take(WINDOW).find_map(|(at, stmt)| match stmt {
                 Stmt::Load(value, access) | Stmt::Store(value, access)
@@ -124,18 +153,16 @@ impl Nest<'_> {
             })?;
         let since = accesses(&body[at + 1..]);
         let opaque = any(&body[at + 1..], |stmt| matches!(stmt, Stmt::Loop(_) | Stmt::Call(..)));
-        let kept = legal("forward-past-loop", !opaque)
-            && self.nodes[value].depth < MAX_DEPTH
-            && self.attempt(|nest| {
-                since.iter().all(|&(other, writes)| {
-                    !writes || legal("forward-past-store", nest.separate(cell, other, None))
-                })
-            });
-        kept.then_some(value)
+        (legal("forward-past-loop", !opaque) && self.nodes[value].depth < MAX_DEPTH)
+            .then_some(())?;
+        let stores = since.iter().filter(|other| other.1);
+        let kept: Proof = stores.map(|other| scope.separate(self.nodes, cell, other.0)).collect();
+        self.assumed.add(prove::legal("forward-past-store", kept)?);
+        Some(value)
     }
 
     /// Removes the last store to the cell, if nothing can see it before the next.
-    fn drop_overwritten(&mut self, body: &mut Vec<Stmt>, cell: &Access) {
+    fn drop_overwritten(&mut self, scope: &Scope, body: &mut Vec<Stmt>, cell: &Access) {
         let stores = |stmt: &Stmt| matches!(stmt, Stmt::Store(_, access) if access.same_cell(cell));
         let Some(at) =
             body.iter().rev().take(WINDOW).position(stores).map(|back| body.len() - 1 - back)
@@ -143,15 +170,13 @@ impl Nest<'_> {
             return;
         };
         let leaves = body[at..].iter().any(|stmt| stmt.any(&Stmt::may_leave) || stmt.has_loop());
-        let since = accesses(&body[at + 1..]);
-        let unseen = legal("forward-dead-store-before-exit", !leaves)
-            && self.attempt(|nest| {
-                since.iter().all(|&(other, writes)| {
-                    writes || legal("forward-dead-store-read", nest.separate(cell, other, None))
-                })
-            });
-        drop(since);
-        if unseen {
+        if !legal("forward-dead-store-before-exit", !leaves) {
+            return;
+        }
+        let loads = accesses(&body[at + 1..]).into_iter().filter(|other| !other.1);
+        let unseen: Proof = loads.map(|other| scope.separate(self.nodes, cell, other.0)).collect();
+        if let Some(assumed) = prove::legal("forward-dead-store-read", unseen) {
+            self.assumed.add(assumed);
             body.remove(at);
         }
     }

@@ -1,74 +1,115 @@
-//! Rewrites of the lifted form that keep the order of iterations.
+//! Rewrites of a kernel that keep the order of iterations.
 
-pub mod cells;
-pub mod flatten;
-pub mod forward;
+mod cells;
+mod flatten;
+mod forward;
 mod narrow;
-mod pivot;
-pub mod reductions;
-pub mod reroll;
+mod prune;
+mod reductions;
+mod reroll;
+mod split;
 
-use super::Nest;
+pub use flatten::flatten;
+pub use forward::{Through, forward, forward_variables};
+pub use prune::prune;
+pub use reductions::find_reductions;
+
+use super::depend::Scope;
+use super::form::kernel::Kernel;
+use super::form::nodes::Nodes;
 use super::form::rewrite::Rewrite;
-use super::form::set::NodeSet;
-use super::form::tree::{Loop, Stmt, Var, edit_bodies, edit_loops, size, walk};
+use super::form::tree::{Stmt, edit_loops, size};
 use crate::analysis::poly::Poly;
-use rustc_hash::FxHashSet;
+use crate::options::Options;
+use crate::pass::Pass;
+use cells::Cells;
 
 /// An inner loop unrolls fully if it has at most this many iterations and makes no more statements.
-const TINY_COUNT: i64 = 5;
-const TINY_STATEMENTS: usize = 96;
+const SHORT_COUNT: i64 = 5;
+const SHORT_STATEMENTS: usize = 96;
 
-impl Nest<'_> {
-    /// Removes the statements that nothing observable depends on, but for those that set `kept`.
-    pub fn prune(&self, body: &mut Vec<Stmt>, kept: &[Var]) {
-        let mut all = Vec::new();
-        walk(body, &mut |stmt| all.push(stmt));
-        let (mut nodes, mut vars) =
-            (NodeSet::default(), kept.iter().copied().collect::<FxHashSet<Var>>());
-        let is_live = |stmt: &Stmt, nodes: &NodeSet, vars: &FxHashSet<Var>| {
-            stmt.any(&|stmt| {
-                matches!(stmt, Stmt::Store(..))
-                    || stmt.may_leave()
-                    || stmt.def().is_some_and(|def| nodes.contains(def))
-                    || stmt.assigned().is_some_and(|var| vars.contains(&var))
-            })
-        };
-        // Uses follow definitions, so only a newly live variable calls for another sweep.
-        let mut known_vars = usize::MAX;
-        while std::mem::replace(&mut known_vars, vars.len()) != vars.len() {
-            all.reverse();
-            all.retain(|stmt| {
-                let live = is_live(stmt, &nodes, &vars);
-                if live {
-                    stmt.uses().into_iter().for_each(|node| self.nodes.reach(node, &mut nodes));
-                    vars.extend(stmt.var());
-                }
-                !live
-            });
-            all.reverse();
-        }
-        edit_bodies(body, &mut |body| body.retain(|stmt| is_live(stmt, &nodes, &vars)));
+/// Removes the copies between variables that lifting leaves. The root stays, even if it is empty.
+pub fn clean(nodes: &mut Nodes, mut kernel: Kernel) -> Kernel {
+    let root = kernel.root().with_body(Vec::new());
+    forward_variables(nodes, &mut kernel.body);
+    prune(nodes, &mut kernel.body, &[]);
+    if !kernel.body.iter().any(Stmt::has_loop) {
+        kernel.body.insert(0, Stmt::Loop(root));
     }
+    kernel
+}
 
-    /// Unrolls the short loops inside `root`, such as a stencil's window. Returns how many.
-    pub fn unroll_tiny_loops(&mut self, root: &mut Loop) -> u64 {
-        let mut unrolled = 0;
-        edit_loops(&mut root.body, &mut |lp, out| match lp.count.as_constant() {
+/// Brings a kernel to the form that schedules are found in.
+pub fn tidy(nodes: &mut Nodes, scope: &Scope, options: &Options, mut kernel: Kernel) -> Kernel {
+    if options.is_enabled(Pass::Unroll) {
+        kernel.savings.short_loops = unroll_short_loops(nodes, &mut kernel.body);
+    }
+    if kernel.savings.short_loops > 0 {
+        kernel = share_accesses(nodes, scope, options, kernel, Through::Memory);
+    }
+    if options.is_enabled(Pass::GuardMemory) {
+        kernel = cells::promote(nodes, scope, kernel, Cells::StoredOnly);
+    }
+    narrow::narrow_variables(nodes, &mut kernel.body);
+    kernel = simplify(nodes, kernel);
+    if options.is_enabled(Pass::Reroll) { reroll::reroll(nodes, scope, kernel) } else { kernel }
+}
+
+/// Takes what accesses it can out of the innermost loops, once it is settled which those are.
+pub fn promote(nodes: &mut Nodes, scope: &Scope, options: &Options, kernel: Kernel) -> Kernel {
+    let mut kernel = share_accesses(nodes, scope, options, kernel, Through::Memory);
+    if options.is_enabled(Pass::GuardMemory) {
+        kernel = cells::promote(nodes, scope, kernel, Cells::All);
+        kernel = split::split_at_crossings(nodes, scope, kernel);
+    }
+    simplify(nodes, kernel)
+}
+
+/// [`forward`] over a whole kernel, as far as the options allow.
+pub fn share_accesses(
+    nodes: &mut Nodes,
+    scope: &Scope,
+    options: &Options,
+    mut kernel: Kernel,
+    through: Through,
+) -> Kernel {
+    match options.is_enabled(Pass::GuardMemory) {
+        true => kernel.assumptions.add(forward(nodes, scope, &mut kernel.body, through)),
+        false => forward_variables(nodes, &mut kernel.body),
+    }
+    kernel
+}
+
+fn simplify(nodes: &mut Nodes, mut kernel: Kernel) -> Kernel {
+    if !nodes.vars.is_empty() {
+        forward_variables(nodes, &mut kernel.body);
+        prune(nodes, &mut kernel.body, &[]);
+        find_reductions(nodes, &mut kernel.body, &[]);
+        reductions::sum_known_amounts(nodes, &mut kernel.body);
+    }
+    prune(nodes, &mut kernel.body, &[]);
+    kernel
+}
+
+/// Unrolls the short loops inside the root, such as a stencil's window. Returns how many.
+fn unroll_short_loops(nodes: &mut Nodes, body: &mut [Stmt]) -> u64 {
+    let mut unrolled = 0;
+    for inside in body.iter_mut().flat_map(Stmt::bodies_mut) {
+        edit_loops(inside, &mut |lp, out| match lp.count.as_constant() {
             Some(count)
-                if count <= TINY_COUNT
+                if count <= SHORT_COUNT
                     && lp.is_innermost()
-                    && count as usize * size(&lp.body) <= TINY_STATEMENTS =>
+                    && count as usize * size(&lp.body) <= SHORT_STATEMENTS =>
             {
                 unrolled += 1;
                 for iteration in 0..count {
                     let mut rewrite =
-                        Rewrite::counter(&mut self.nodes, lp.counter, Poly::constant(iteration));
-                    out.extend(rewrite.copy_all(&mut self.nodes, &lp.body));
+                        Rewrite::counter(nodes, lp.counter, Poly::constant(iteration));
+                    out.extend(rewrite.copy_all(nodes, &lp.body));
                 }
             }
             _ => out.push(Stmt::Loop(lp)),
         });
-        unrolled
     }
+    unrolled
 }

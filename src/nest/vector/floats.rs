@@ -6,7 +6,7 @@ use crate::nest::form::nodes::{Kind, NodeId, Op};
 use cranelift_codegen::ir::types::{F32, F32X4, F64, F64X2, I64X2};
 use cranelift_codegen::ir::{Opcode, Type};
 
-impl Vectorizer<'_, '_> {
+impl Vectorizer<'_> {
     pub(super) fn float(&mut self, node: NodeId) -> Option<Parts> {
         if let Some(known) = self.lows.get(&(node, 0)) {
             return known.clone();
@@ -23,7 +23,7 @@ impl Vectorizer<'_, '_> {
             return self.splat(scalar);
         }
         let ty = vector_of(self.ty(node));
-        let Kind::Apply(op, args) = self.nest.nodes[node].kind.clone() else {
+        let Kind::Apply(op, args) = self.nodes[node].kind.clone() else {
             return self.result(node);
         };
         match op {
@@ -86,7 +86,7 @@ impl Vectorizer<'_, '_> {
     }
 
     fn converted(&mut self, opcode: Opcode, mut int: NodeId, ty: Type) -> Option<Parts> {
-        let nodes = &mut self.nest.nodes;
+        let nodes = &mut self.nodes;
         if nodes[int].ty.bits() < 32
             || nodes[int].ty.bits() < ty.lane_bits() && opcode == Opcode::FcvtFromUint
         {

@@ -21,9 +21,9 @@ fn int(bits: u32) -> Type {
     int_vector(bits).lane_type()
 }
 
-impl Vectorizer<'_, '_> {
+impl Vectorizer<'_> {
     fn fits(&self, node: NodeId, bits: u32, signed: bool) -> bool {
-        self.nest.nodes.fits(node, bits, signed)
+        self.nodes.fits(node, bits, signed)
     }
 
     /// The narrowest lanes that hold all of `nodes` whole, and whether they extend with the sign.
@@ -45,7 +45,7 @@ impl Vectorizer<'_, '_> {
             return known;
         }
         let bits = self.ty(node).bits();
-        let native = match self.nest.nodes[node].kind.clone() {
+        let native = match self.nodes[node].kind.clone() {
             _ if !self.varies(node) || self.is_logic(node) => 8,
             Kind::Affine(_) | Kind::Counter(_) => 8,
             Kind::Apply(Op::Plain(Opcode::Select), args) => {
@@ -62,7 +62,7 @@ impl Vectorizer<'_, '_> {
 
     /// Whether the node is 0 or 1, from comparisons alone.
     fn is_logic(&self, node: NodeId) -> bool {
-        let nodes = &self.nest.nodes;
+        let nodes = &self.nodes;
         match &nodes[node].kind {
             Kind::Apply(Op::Icmp(_) | Op::Fcmp(_), _) => true,
             Kind::Apply(
@@ -98,8 +98,8 @@ impl Vectorizer<'_, '_> {
         if !self.varies(node) {
             let scalar = self.uniform(node);
             let scalar = match self.ty(node).bits() < bits {
-                true => self.nest.nodes.unary(Opcode::Uextend, int(bits), scalar),
-                false => self.nest.nodes.resize(scalar, int(bits)),
+                true => self.nodes.unary(Opcode::Uextend, int(bits), scalar),
+                false => self.nodes.resize(scalar, int(bits)),
             };
             return self.splat(scalar);
         }
@@ -124,7 +124,7 @@ impl Vectorizer<'_, '_> {
     }
 
     fn splat_int(&mut self, value: i64, bits: u32) -> Option<Parts> {
-        let scalar = self.nest.nodes.int(int(bits), value);
+        let scalar = self.nodes.int(int(bits), value);
         self.splat(scalar)
     }
 
@@ -182,10 +182,10 @@ impl Vectorizer<'_, '_> {
     /// The node's own operation, in lanes of `bits`, which is no more than its width.
     fn compute(&mut self, node: NodeId, bits: u32) -> Option<Parts> {
         use Opcode::*;
-        let (op, args) = match self.nest.nodes[node].kind.clone() {
+        let (op, args) = match self.nodes[node].kind.clone() {
             Kind::Def(_) => return self.result(node),
             Kind::Apply(op, args) => (op, args),
-            _ => return self.nest.nodes.poly(node).and_then(|poly| self.ramp(&poly, bits)),
+            _ => return self.nodes.poly(node).and_then(|poly| self.ramp(&poly, bits)),
         };
         let (full, from) = (self.ty(node).bits(), self.ty(*args.first()?));
         let Op::Plain(opcode) = op else {
@@ -216,7 +216,7 @@ impl Vectorizer<'_, '_> {
             Select => {
                 let (mask, a, b) =
                     (self.mask(args[0], bits)?, self.low(args[1], bits)?, self.low(args[2], bits)?);
-                match self.nest.nodes.constant(args[2]) {
+                match self.nodes.constant(args[2]) {
                     Some(0) => self.map(Band, &[&mask, &a]),
                     _ => self.map(Bitselect, &[&mask, &a, &b]),
                 }
@@ -263,7 +263,7 @@ impl Vectorizer<'_, '_> {
 
     /// Division by a constant: of a 16-bit number as a product, and by a power of two as shifts.
     fn divided(&mut self, opcode: Opcode, a: NodeId, b: NodeId, bits: u32) -> Option<Parts> {
-        let (ty, nodes) = (self.ty(a), &mut self.nest.nodes);
+        let (ty, nodes) = (self.ty(a), &mut self.nodes);
         let (divisor, (least, most)) =
             (nodes.constant(b).filter(|&divisor| divisor > 1)?, nodes[a].range);
         let signed = matches!(opcode, Opcode::Sdiv | Opcode::Srem) && least < 0;
@@ -303,14 +303,14 @@ impl Vectorizer<'_, '_> {
 
     fn shifted(&mut self, opcode: Opcode, a: NodeId, by: NodeId, bits: u32) -> Option<Parts> {
         let full = self.ty(a).bits();
-        let Some(by) = self.nest.nodes.constant(by).map(|by| by as u32 % full) else {
+        let Some(by) = self.nodes.constant(by).map(|by| by as u32 % full) else {
             let (a, by) = (self.low(a, full)?, self.uniform(by));
             return self
                 .shift(opcode, &a, by)
                 .and_then(|shifted| self.truncate(shifted, bits, None));
         };
         let (amount, rest) =
-            (self.nest.nodes.int(I32, by.into()), self.nest.nodes.int(I32, (full - by).into()));
+            (self.nodes.int(I32, by.into()), self.nodes.int(I32, (full - by).into()));
         match opcode {
             Opcode::Ishl if by >= bits => self.splat_int(0, bits),
             Opcode::Ishl => self.low(a, bits).and_then(|a| self.shift(opcode, &a, amount)),
@@ -338,7 +338,7 @@ impl Vectorizer<'_, '_> {
                 if by >= snug && !signed {
                     return self.splat_int(0, bits);
                 }
-                let amount = self.nest.nodes.int(I32, by.min(snug - 1).into());
+                let amount = self.nodes.int(I32, by.min(snug - 1).into());
                 let shifted = self.low(a, snug).and_then(|a| {
                     self.shift(if signed { Opcode::Sshr } else { Opcode::Ushr }, &a, amount)
                 })?;
@@ -360,7 +360,7 @@ impl Vectorizer<'_, '_> {
             let product = self.map(Opcode::Imul, &[&slope?, &counter?])?;
             return self.map(Opcode::Iadd, &[&product, &rest?]);
         }
-        let first = self.nest.nodes.affine(int(bits), poly.clone());
+        let first = self.nodes.affine(int(bits), poly.clone());
         let first = self.uniform(first);
         let step = slope.as_constant().unwrap_or(1) as u64;
         let offsets = (0..self.parts(bits) as u32).map(|part| {
@@ -368,7 +368,7 @@ impl Vectorizer<'_, '_> {
         });
         let mut offsets: Parts = offsets.collect();
         if slope.as_constant().is_none() {
-            let slope = self.nest.nodes.affine(int(bits), slope);
+            let slope = self.nodes.affine(int(bits), slope);
             let slope = self.splat(slope)?;
             offsets = self.map(Opcode::Imul, &[&offsets, &slope])?;
         }
@@ -380,7 +380,7 @@ impl Vectorizer<'_, '_> {
     fn saturating(&mut self, node: NodeId, bits: u32) -> Option<Parts> {
         use Opcode::*;
         (bits <= 16 && self.ty(node).bits() > bits).then_some(())?;
-        let nodes = &self.nest.nodes;
+        let nodes = &self.nodes;
         let with_constant = |node, wanted: &[Opcode]| match nodes.plain(node)? {
             (opcode, &[a, b]) if wanted.contains(&opcode) => Some((a, nodes.constant(b)?)),
             _ => None,
@@ -453,10 +453,10 @@ impl Vectorizer<'_, '_> {
     pub(super) fn derive_mask(&mut self, node: NodeId, bits: u32) -> Option<Parts> {
         if !self.varies(node) {
             let scalar = self.uniform(node);
-            let scalar = self.nest.nodes.raw(Op::Plain(Opcode::Bmask), int(bits), &[scalar]);
+            let scalar = self.nodes.raw(Op::Plain(Opcode::Bmask), int(bits), &[scalar]);
             return self.splat(scalar);
         }
-        match self.nest.nodes[node].kind.clone() {
+        match self.nodes[node].kind.clone() {
             Kind::Apply(Op::Icmp(cc), args) if is_word(self.ty(args[0])) => {
                 let (width, signed) = self.snug(&args, true);
                 let cc = if is_signed(cc) && !legal("vector-compare-narrow", signed) {
@@ -467,7 +467,7 @@ impl Vectorizer<'_, '_> {
                 // A boolean, and what it is compared with, may be narrower than any lane.
                 let extension = if is_signed(cc) { Opcode::Sextend } else { Opcode::Uextend };
                 let [a, b] = [args[0], args[1]].map(|arg| match self.ty(arg).bits() < width {
-                    true => self.nest.nodes.unary(extension, int(width), arg),
+                    true => self.nodes.unary(extension, int(width), arg),
                     false => arg,
                 });
                 let (a, b) = (self.low(a, width)?, self.low(b, width)?);
@@ -487,8 +487,8 @@ impl Vectorizer<'_, '_> {
                 }
             }
             _ => {
-                let zero = self.nest.nodes.zero(self.ty(node));
-                let test = self.nest.nodes.raw(Op::Icmp(IntCC::NotEqual), I8, &[node, zero]);
+                let zero = self.nodes.zero(self.ty(node));
+                let test = self.nodes.raw(Op::Icmp(IntCC::NotEqual), I8, &[node, zero]);
                 is_word(self.ty(node)).then(|| self.derive_mask(test, bits))?
             }
         }

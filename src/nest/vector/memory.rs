@@ -2,33 +2,35 @@
 //!
 //! A wide load of interleaved fields reads only between the first and the last byte that the lanes'
 //! own loads touch. A wide store writes only bytes that its lanes write, except that a conditional
-//! store inside an extent writes back what was there, which nothing can notice.
+//! store inside an extent may write back what was there, in a page that one of its lanes writes.
 
-use super::{Parts, Vectorizer, vector_of};
+use super::{PAGE, Parts, Vectorizer, vector_of};
 use crate::analysis::poly::Poly;
-use crate::mutants::legal;
+use crate::mutants::{legal, waived};
 use crate::nest::form::nodes::{NodeId, Op};
 use crate::nest::form::tree::{Access, Stmt};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I8;
 use cranelift_codegen::ir::{Opcode, Type};
 use smallvec::SmallVec;
 
 /// With more fields than this, single loads cost no more than shuffles.
 const MAX_FIELDS: i64 = 4;
 
-impl Vectorizer<'_, '_> {
+impl Vectorizer<'_> {
     /// The access of the first lane, and the distance to the next lane's.
     fn first_lane(&mut self, access: &Access) -> Option<(Access, Poly)> {
         let stride = access.stride(self.counter);
-        let steady = |symbol| symbol == self.counter.symbol() || !self.varies(NodeId::of(symbol));
-        (!stride.mentions(self.counter.symbol()) && access.offset.symbols().all(steady))
+        let linear = |symbol| symbol == self.counter.symbol() || !self.varies(NodeId::of(symbol));
+        (!stride.mentions(self.counter.symbol()) && access.offset.symbols().all(linear))
             .then_some(())?;
         let mut first = access.clone();
-        self.scalar.access(&mut self.nest.nodes, &mut first);
+        self.scalar.access(&mut self.nodes, &mut first);
         Some((first, stride))
     }
 
     fn read(&mut self, from: &Access, offset: &Poly, ty: Type, out: &mut Vec<Stmt>) -> NodeId {
-        let def = self.nest.nodes.def(ty);
+        let def = self.nodes.def(ty);
         out.push(Stmt::Load(def, from.moved(offset, ty)));
         def
     }
@@ -117,7 +119,7 @@ impl Vectorizer<'_, '_> {
             .copied()
             .filter(|&distance| distance < start + stride)
             .fold(0, i64::max);
-        let (first, count) = (Access { mixed: true, ..first.clone() }, i64::from(ty.lane_count()));
+        let count = i64::from(ty.lane_count());
         let parts = (0..self.parts(access.ty.bits()) as i64).map(|part| {
             let (base, end) = (part * count * stride, (count - 1) * stride + last + size);
             // Each source is a vector, with the lanes of it that are wanted, in order.
@@ -133,7 +135,7 @@ impl Vectorizer<'_, '_> {
                     .filter(|byte| (from..from + 16).contains(byte));
                 let wanted: Vec<usize> = wanted.map(|byte| ((byte - at) / size) as usize).collect();
                 if !wanted.is_empty() {
-                    sources.push((self.read(&first, &Poly::constant(base + at), ty, out), wanted));
+                    sources.push((self.read(first, &Poly::constant(base + at), ty, out), wanted));
                 }
             }
             self.merge(sources, ty)
@@ -246,8 +248,7 @@ impl Vectorizer<'_, '_> {
             }
             for (at, vector) in vectors.into_iter().enumerate() {
                 let offset = Poly::constant(stored[0].0 + 16 * (part * fields + at) as i64);
-                stores
-                    .push(Stmt::Store(vector, Access { mixed: true, ..first.moved(&offset, ty) }));
+                stores.push(Stmt::Store(vector, first.moved(&offset, ty)));
             }
         }
         Some(stores)
@@ -262,28 +263,43 @@ impl Vectorizer<'_, '_> {
     ) -> Option<()> {
         let ((first, stride), ty) = (self.first_lane(access)?, vector_of(access.ty));
         let (new, mask) = (self.value(value)?, self.mask(cond, access.ty.bits())?);
-        let unnoticed = legal("vector-invents-store", access.in_extent);
-        if let Some((offsets, downward)) = self.contiguous(access, &stride).filter(|_| unnoticed) {
-            let (new, mask) = (self.reversed(new, downward)?, self.reversed(mask, downward)?);
-            for ((new, mask), offset) in new.into_iter().zip(mask).zip(&offsets) {
-                let (old, mask) = (self.read(&first, offset, ty, out), self.cast(mask, ty));
-                out.push(Stmt::Store(
-                    self.plain(Opcode::Bitselect, &[mask, new, old])?,
-                    first.moved(offset, ty),
-                ));
+        let whole = self.contiguous(access, &stride);
+        let whole = whole.filter(|_| legal("vector-invents-store", access.in_extent));
+        let count = ty.lane_count() as usize;
+        for (part, (&new, &mask)) in new.iter().zip(&mask).enumerate() {
+            let singles = (0..count).map(|lane| {
+                let cell = first.moved(&(&stride * (part * count + lane) as i64), access.ty);
+                let (value, chosen) = (self.lane(&[new], lane)?, self.lane(&[mask], lane)?);
+                Some(Stmt::If(self.nodes.truth(chosen), vec![Stmt::Store(value, cell)], Vec::new()))
+            });
+            let mut stores: Vec<Stmt> = singles.collect::<Option<_>>()?;
+            if let Some((offsets, downward)) = &whole {
+                let cell = first.moved(&offsets[part], ty);
+                let [new, mask] = self.reversed([new, mask][..].into(), *downward)?[..] else {
+                    return None;
+                };
+                let mut blend = Vec::new();
+                let (old, mask) =
+                    (self.read(&cell, &Poly::default(), ty, &mut blend), self.cast(mask, ty));
+                let blended = self.plain(Opcode::Bitselect, &[mask, new, old])?;
+                // In a vector that straddles two pages, the lanes of one may all be clear.
+                let place =
+                    self.nodes.combine(Opcode::Band, &cell.offset, &Poly::constant(PAGE - 1));
+                let straddles = self.nodes.compare(
+                    IntCC::SignedGreaterThan,
+                    &place,
+                    &Poly::constant(PAGE - 16),
+                );
+                blend.push(Stmt::Store(blended, cell));
+                if waived("vector-dirties-page") {
+                    out.append(&mut blend);
+                    continue;
+                }
+                stores =
+                    vec![Stmt::If(self.nodes.raw(Op::Unlikely, I8, &[straddles]), stores, blend)];
             }
-            return Some(());
+            out.push(Stmt::If(self.any_lane([mask][..].into())?, stores, Vec::new()));
         }
-        let lanes = (0..self.lanes as usize).map(|lane| {
-            let store = Stmt::Store(
-                self.lane(&new, lane)?,
-                first.moved(&(&stride * lane as i64), access.ty),
-            );
-            let chosen = self.lane(&mask, lane)?;
-            Some(Stmt::If(self.nest.nodes.truth(chosen), vec![store], Vec::new()))
-        });
-        let lanes = lanes.collect::<Option<_>>()?;
-        out.push(Stmt::If(self.in_any_lane(cond)?, lanes, Vec::new()));
         Some(())
     }
 }

@@ -5,8 +5,8 @@
 //!   =>   for i in 0..n/4 { y[4i..4i+4] += splat(a) * x[4i..4i+4] }   for i in n/4*4..n { as before }
 //! ```
 //!
-//! Each statement is done for all lanes before the next, so this needs what any lockstep does
-//! ([`Nest::lockstep_allowed`]). Every lane computes what its iteration did, to the bit. A loop has
+//! Each statement is done for all lanes before the next, which the schedule checks against the
+//! dependence graph. Every lane computes what its iteration did, to the bit. A loop has
 //! as many lanes as its narrowest value allows, and a wider value takes several vectors.
 
 mod floats;
@@ -15,20 +15,21 @@ mod libcalls;
 mod memory;
 mod search;
 mod statements;
-pub mod table;
 
-use super::Nest;
-use super::form::nodes::{Kind, NodeId, Op};
+use super::depend::{LiveOut, Scope, nothing_pinned};
+use super::form::kernel::Assumptions;
+use super::form::nodes::{Kind, NodeId, Nodes, Op};
+use super::form::prices::price;
 use super::form::rewrite::Rewrite;
 use super::form::set::NodeSet;
-use super::form::tree::{Loop, Stmt, Var, assigned, walk};
-use super::prove::depend::Relation;
-use super::schedule::legality::Lockstep;
+use super::form::tree::{Loop, Stmt, Var, any, assigned, walk};
+use super::tidy::flatten;
 use crate::ir::fold::is_word;
 use crate::report::{Note, reasons};
-use crate::target::Vectors;
+use crate::target::{Target, Vectors};
 use cranelift_codegen::ir::types::{F32, F64, I8X16};
 use cranelift_codegen::ir::{Opcode, Type};
+pub use libcalls::{LONG_RUN, library_call};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -38,22 +39,37 @@ reasons! {
     GATHER "irregular-access" "an address depends on data that differs between iterations";
 }
 
+/// No target protects or commits memory in smaller units.
+const PAGE: i64 = 4096;
+
 /// The vectors that hold one value for all lanes, lowest lanes first.
 type Parts = SmallVec<[NodeId; 4]>;
 
-/// A loop in vector form, not yet joined to its remainder.
+/// A loop in vector form.
 pub struct Vector {
     pub lanes: u32,
+    /// The scalar body in the order that the lanes run it, which decides whether that is legal.
+    pub lane_order: Vec<Stmt>,
     /// Has the scalar loop's counter, which now counts groups of `lanes` iterations.
     pub main: Loop,
-    before: Vec<Stmt>,
-    after: Vec<Stmt>,
-    rest: Option<Loop>,
-    search: Option<search::Search>,
+    /// What replaces the scalar loop: `main`, the code around it, and the remainder.
+    pub statements: Vec<Stmt>,
+    /// Whether `main` may stop early.
+    pub is_search: bool,
+    pub assumptions: Assumptions,
 }
 
-struct Vectorizer<'v, 'a> {
-    nest: &'v mut Nest<'a>,
+/// What the vectorizer needs to know of a loop's surroundings.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub target: &'a Target,
+    pub scope: &'a Scope<'a>,
+    pub live_out: &'a LiveOut,
+}
+
+struct Vectorizer<'a> {
+    nodes: &'a mut Nodes,
+    target: &'a Target,
     counter: NodeId,
     lanes: u32,
     /// The results and expressions that differ between lanes.
@@ -86,144 +102,127 @@ fn int_vector(bits: u32) -> Type {
     vector_of(Type::int(bits as u16).expect("a lane has the width of an integer"))
 }
 
-impl Nest<'_> {
-    /// Checks that `lanes` iterations of an innermost loop may run at once.
-    pub fn vectors_allowed(&mut self, lp: &Loop, outer: &Relation, lanes: u32) -> Result<(), Note> {
-        let flat = lp.with_body(self.in_lane_order(lp)?.0);
-        self.lockstep_allowed(&flat, outer, Lockstep::Lanes(lanes))
+/// The vector form of `lp`, if its variables and operations allow one. Whether its accesses do is
+/// for the dependence graph to say.
+pub fn vectorize(nodes: &mut Nodes, setting: Setting, lp: &Loop) -> Result<Vector, Note> {
+    let (mut vector, search) = groups(nodes, setting, lp)?;
+    match search {
+        Some(search) => search::finish(nodes, setting, lp, &mut vector, &search)?,
+        None => vector.statements.extend(lp.remainder(nodes, vector.lanes.into()).map(Stmt::Loop)),
     }
-
-    /// The body without branches. If it may leave, also how to find where.
-    fn in_lane_order(&mut self, lp: &Loop) -> Result<(Vec<Stmt>, Option<search::Search>), Note> {
-        let mut body = self.flatten(&lp.body)?;
-        match self.nothing_pinned(&body) {
-            Ok(()) => Ok((body, None)),
-            Err(pinned) if !lp.is_innermost() => Err(pinned),
-            Err(pinned) => {
-                self.make_search(lp, &mut body, pinned).map(|search| (body, Some(search)))
-            }
-        }
-    }
-
-    pub fn vectorize(&mut self, lp: &Loop) -> Result<Vector, Note> {
-        if self.target.vectors == Vectors::None {
-            return Err(NO_VECTORS.note());
-        }
-        // Most loops fail here, and this costs least.
-        if !super::form::tree::any(&lp.body, |stmt| matches!(stmt, Stmt::If(..) | Stmt::Exit(..))) {
-            self.variables_allow_lanes(lp, &lp.body)?;
-        }
-        let (body, search) = self.in_lane_order(lp)?;
-        self.variables_allow_lanes(lp, &body)?;
-        let (varying, narrowest) = self.varying(lp.counter, &body)?;
-        // A search tests two vectors at a time, to halve the cost of its branch.
-        let lanes = 128 / narrowest * if search.is_some() && lp.trips >= 64.0 { 2 } else { 1 };
-        let (mut main, rest) = lp.split(&mut self.nodes, lanes.into());
-        let scalar =
-            Rewrite::counter(&mut self.nodes, lp.counter, &lp.counter.poly() * lanes.into());
-        // A variable of an inner loop passes on within its own lane.
-        let crossing = assigned(&body).into_iter().filter(|_| lp.is_innermost());
-        let handed = crossing.filter_map(|var| Some((var, self.handed_on(&body, var)?))).collect();
-        let loads = body.iter().filter(|stmt| stmt.access().is_some()).filter_map(Stmt::def);
-        let mut vectorizer = Vectorizer {
-            nest: self,
-            counter: lp.counter,
-            lanes,
-            varying,
-            scalar,
-            defs: FxHashMap::default(),
-            previous: FxHashMap::default(),
-            vars: FxHashMap::default(),
-            handed,
-            loads: loads.collect(),
-            sums: SmallVec::new(),
-            lows: FxHashMap::default(),
-            masks: FxHashMap::default(),
-            natives: FxHashMap::default(),
-        };
-        let (mut before, mut after) = (Vec::new(), Vec::new());
-        let done = search.as_ref().map(|search| search.done);
-        for var in assigned(&body).into_iter().filter(|&var| Some(var) != done) {
-            vectorizer.spread(var, &body, &mut before, &mut after).ok_or(NO_LOWERING.note())?;
-        }
-        main.body = vectorizer.body(&body)?;
-        Ok(Vector { lanes, main, before, after, rest, search })
-    }
-
-    /// What differs between iterations of the loop, and the width of the narrowest such value.
-    fn varying(&self, counter: NodeId, body: &[Stmt]) -> Result<(NodeSet, u32), Note> {
-        let (vars, mut varying, mut seen) =
-            (assigned(body), NodeSet::default(), NodeSet::default());
-        varying.insert(counter);
-        let mut types = SmallVec::<[Type; 8]>::new();
-        let mut refusal = None;
-        walk(body, &mut |stmt| {
-            let differs = stmt
-                .uses()
-                .into_iter()
-                .fold(false, |so_far, node| self.mark(node, &mut varying, &mut seen) | so_far);
-            if stmt
-                .access()
-                .is_some_and(|access| access.base.is_some_and(|base| varying.contains(base)))
-            {
-                refusal = stmt.access().map(|access| GATHER.at(access.inst));
-            }
-            let ty = match stmt {
-                Stmt::Get(_, var) | Stmt::Set(var, _) | Stmt::Reduce(var, ..)
-                    if vars.contains(var) =>
-                {
-                    self.vars[*var]
-                }
-                Stmt::Load(_, access) | Stmt::Store(_, access) if differs => access.ty,
-                _ => return,
-            };
-            stmt.def().into_iter().for_each(|def| _ = varying.insert(def));
-            types.push(ty);
-        });
-        types.extend(
-            varying
-                .iter()
-                .filter(|&node| !self.nodes.is_boolean(node))
-                .map(|node| self.nodes[node].ty),
-        );
-        if !types.iter().all(|&ty| is_word(ty) || ty == F32 || ty == F64) {
-            refusal = Some(NO_LOWERING.note());
-        }
-        refusal.map_or_else(
-            || Ok((varying, types.iter().map(|ty| ty.bits()).min().unwrap_or(64))),
-            Err,
-        )
-    }
-
-    fn mark(&self, node: NodeId, varying: &mut NodeSet, seen: &mut NodeSet) -> bool {
-        if !self.nodes[node].fixed && seen.insert(node) {
-            let operands = self.nodes.operands(node);
-            if operands
-                .into_iter()
-                .fold(false, |so_far, operand| self.mark(operand, varying, seen) | so_far)
-            {
-                varying.insert(node);
-            }
-        }
-        varying.contains(node)
-    }
-
-    /// The statements that replace `scalar`. `main` is `vector.main`, perhaps unrolled.
-    pub fn assemble(&mut self, scalar: &Loop, vector: Vector, main: Vec<Stmt>) -> Vec<Stmt> {
-        if vector.search.is_some() {
-            return self.assemble_search(scalar, vector);
-        }
-        let Vector { before, after, rest, .. } = vector;
-        let whole =
-            before.into_iter().chain(main).chain(after).chain(rest.map(Stmt::Loop)).collect();
-        self.call_library_if_long(scalar, whole)
-    }
+    Ok(vector)
 }
 
-impl Vectorizer<'_, '_> {
+/// The vector form of the loop's whole groups of iterations. If it may leave, also how to find where.
+fn groups(
+    nodes: &mut Nodes,
+    setting: Setting,
+    lp: &Loop,
+) -> Result<(Vector, Option<search::Search>), Note> {
+    let Setting { target, scope, live_out } = setting;
+    if target.vectors == Vectors::None {
+        return Err(NO_VECTORS.note());
+    }
+    // Most loops fail here, and this costs least.
+    if !any(&lp.body, |stmt| matches!(stmt, Stmt::If(..) | Stmt::Exit(..))) {
+        live_out.variables_allow(nodes, lp, &lp.body, true)?;
+    }
+    let (mut body, assumptions) = flatten(nodes, &scope.inside(lp), &lp.body)?;
+    let search = match nothing_pinned(&body) {
+        Ok(()) => None,
+        Err(pinned) if !lp.is_innermost() => return Err(pinned),
+        Err(pinned) => Some(search::break_at_exits(nodes, lp, &mut body, pinned)?),
+    };
+    live_out.variables_allow(nodes, lp, &body, true)?;
+    let (varying, narrowest) = varying(nodes, lp.counter, &body)?;
+    // A search tests two vectors at a time, to halve the cost of its branch.
+    let lanes = 128 / narrowest * if search.is_some() && lp.trips >= 64.0 { 2 } else { 1 };
+    let mut main = lp.groups(nodes, lanes.into());
+    let scalar = Rewrite::counter(nodes, lp.counter, &lp.counter.poly() * lanes.into());
+    // A variable of an inner loop passes on within its own lane.
+    let crossing = assigned(&body).into_iter().filter(|_| lp.is_innermost());
+    let handed = crossing.filter_map(|var| Some((var, nodes.handed_on(&body, var)?))).collect();
+    let loads = body.iter().filter(|stmt| stmt.access().is_some()).filter_map(Stmt::def);
+    let mut vectorizer = Vectorizer {
+        nodes,
+        target,
+        counter: lp.counter,
+        lanes,
+        varying,
+        scalar,
+        defs: FxHashMap::default(),
+        previous: FxHashMap::default(),
+        vars: FxHashMap::default(),
+        handed,
+        loads: loads.collect(),
+        sums: SmallVec::new(),
+        lows: FxHashMap::default(),
+        masks: FxHashMap::default(),
+        natives: FxHashMap::default(),
+    };
+    let (mut statements, mut after) = (Vec::new(), Vec::new());
+    let done = search.as_ref().map(|search| search.done);
+    for var in assigned(&body).into_iter().filter(|&var| Some(var) != done) {
+        let spread = vectorizer.spread(var, &body, lp.nonempty, &mut statements, &mut after);
+        spread.ok_or(NO_LOWERING.note())?;
+    }
+    main.body = vectorizer.body(&body)?;
+    statements.push(Stmt::Loop(main.clone()));
+    statements.append(&mut after);
+    let is_search = search.is_some();
+    Ok((Vector { lanes, lane_order: body, main, statements, is_search, assumptions }, search))
+}
+
+/// What differs between iterations of the loop, and the width of the narrowest such value.
+fn varying(nodes: &Nodes, counter: NodeId, body: &[Stmt]) -> Result<(NodeSet, u32), Note> {
+    let (vars, mut varying, mut seen) = (assigned(body), NodeSet::default(), NodeSet::default());
+    varying.insert(counter);
+    let mut types = SmallVec::<[Type; 8]>::new();
+    let mut refusal = None;
+    walk(body, &mut |stmt| {
+        let differs = stmt
+            .uses()
+            .into_iter()
+            .fold(false, |so_far, node| mark(nodes, node, &mut varying, &mut seen) | so_far);
+        if stmt
+            .access()
+            .is_some_and(|access| access.base.is_some_and(|base| varying.contains(base)))
+        {
+            refusal = stmt.access().map(|access| GATHER.at(access.inst));
+        }
+        let ty = match stmt {
+            Stmt::Get(_, var) | Stmt::Set(var, _) | Stmt::Reduce(var, ..) if vars.contains(var) => {
+                nodes.vars[*var]
+            }
+            Stmt::Load(_, access) | Stmt::Store(_, access) if differs => access.ty,
+            _ => return,
+        };
+        stmt.def().into_iter().for_each(|def| _ = varying.insert(def));
+        types.push(ty);
+    });
+    types.extend(varying.iter().filter(|&node| !nodes.is_boolean(node)).map(|node| nodes[node].ty));
+    if !types.iter().all(|&ty| is_word(ty) || ty == F32 || ty == F64) {
+        refusal = Some(NO_LOWERING.note());
+    }
+    refusal.map_or_else(|| Ok((varying, types.iter().map(|ty| ty.bits()).min().unwrap_or(64))), Err)
+}
+
+fn mark(nodes: &Nodes, node: NodeId, varying: &mut NodeSet, seen: &mut NodeSet) -> bool {
+    if !nodes[node].fixed && seen.insert(node) {
+        let operands = nodes.operands(node);
+        if operands
+            .into_iter()
+            .fold(false, |so_far, operand| mark(nodes, operand, varying, seen) | so_far)
+        {
+            varying.insert(node);
+        }
+    }
+    varying.contains(node)
+}
+
+impl Vectorizer<'_> {
     fn varies(&self, node: NodeId) -> bool {
-        self.varying.contains(node)
-            || self.nest.nodes.depends(node, |node| self.varying.contains(node))
+        self.varying.contains(node) || self.nodes.depends(node, |node| self.varying.contains(node))
     }
 
     /// How many vectors hold a value with lanes of `bits`.
@@ -237,13 +236,13 @@ impl Vectorizer<'_, '_> {
     }
 
     fn ty(&self, node: NodeId) -> Type {
-        self.nest.nodes[node].ty
+        self.nodes[node].ty
     }
 
     /// An operation that the target can compile.
     fn op(&mut self, op: Op, ty: Type, args: &[NodeId]) -> Option<NodeId> {
-        table::price(self.nest.target, &self.nest.nodes, op, ty, args)?;
-        Some(self.nest.nodes.raw(op, ty, args))
+        price(self.target, &self.nodes, op, ty, args)?;
+        Some(self.nodes.raw(op, ty, args))
     }
 
     fn plain(&mut self, opcode: Opcode, args: &[NodeId]) -> Option<NodeId> {
@@ -265,12 +264,12 @@ impl Vectorizer<'_, '_> {
     }
 
     fn cast(&mut self, node: NodeId, ty: Type) -> NodeId {
-        match &self.nest.nodes[node].kind {
+        match &self.nodes[node].kind {
             _ if self.ty(node) == ty => node,
             Kind::Apply(Op::Bitcast, args) if self.ty(args[0]).is_vector() => {
                 self.cast(args[0], ty)
             }
-            _ => self.nest.nodes.raw(Op::Bitcast, ty, &[node]),
+            _ => self.nodes.raw(Op::Bitcast, ty, &[node]),
         }
     }
 
@@ -297,13 +296,13 @@ impl Vectorizer<'_, '_> {
         let bits = ty.lane_bits();
         let lanes = (0..ty.lane_count())
             .map(|at| u128::from(lane(at) & crate::ir::fold::mask(bits)) << (at * bits));
-        self.nest.nodes.raw(Op::Bits(lanes.sum()), ty, &[])
+        self.nodes.raw(Op::Bits(lanes.sum()), ty, &[])
     }
 
     /// A scalar, already rewritten, in every lane.
     fn splat(&mut self, scalar: NodeId) -> Option<Parts> {
         let ty = vector_of(self.ty(scalar));
-        let vector = match (self.nest.nodes.constant(scalar), &self.nest.nodes[scalar].kind) {
+        let vector = match (self.nodes.constant(scalar), &self.nodes[scalar].kind) {
             (_, &Kind::Apply(Op::Bits(bits), _)) => self.constant(ty, |_| bits as u64),
             (Some(value), _) => self.constant(ty, |_| value as u64),
             _ => self.op(Op::Plain(Opcode::Splat), ty, &[scalar])?,
@@ -312,7 +311,7 @@ impl Vectorizer<'_, '_> {
     }
 
     fn uniform(&mut self, node: NodeId) -> NodeId {
-        self.scalar.node(&mut self.nest.nodes, node)
+        self.scalar.node(&mut self.nodes, node)
     }
 
     /// The node in lanes of its own type.

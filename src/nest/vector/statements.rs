@@ -5,31 +5,31 @@ use crate::analysis::poly::Poly;
 use crate::mutants::{legal, waived};
 use crate::nest::form::nodes::{NodeId, Op};
 use crate::nest::form::tree::{Stmt, Var, accesses, assigned};
-use crate::nest::schedule::legality::reduction;
-use crate::nest::tidy::reductions::joining;
+use crate::nest::form::variables::{exposure, joining, reduction};
 use crate::report::Note;
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::types::{I8, I32, I64};
 
-impl Vectorizer<'_, '_> {
+impl Vectorizer<'_> {
     /// Gives a variable of the loop its vector variables, with the statements that fill them before
-    /// the loop and gather them after it.
+    /// the loop and gather them after it. `runs` says that the scalar loop is not empty.
     pub(super) fn spread(
         &mut self,
         var: Var,
         body: &[Stmt],
+        runs: bool,
         before: &mut Vec<Stmt>,
         after: &mut Vec<Stmt>,
     ) -> Option<()> {
-        let lane = self.nest.vars[var];
+        let lane = self.nodes.vars[var];
         let ty = vector_of(lane);
         if let Some(opcode) = reduction(body, var) {
             // The lanes do the subtracting, so what they come to is added.
             let opcode = joining(opcode);
-            let identity = self.nest.identity(opcode, lane);
-            let (sum, start) = (self.nest.vars.push(ty), self.splat(identity)?[0]);
+            let identity = self.nodes.identity(opcode, lane);
+            let (sum, start) = (self.nodes.vars.push(ty), self.splat(identity)?[0]);
             before.push(Stmt::Set(sum, start));
-            let lanes = self.nest.get(sum, after);
+            let lanes = self.nodes.get(sum, after);
             let total = self.across(opcode, lanes)?;
             after.push(Stmt::Reduce(var, opcode, total));
             self.sums.push(var);
@@ -37,11 +37,13 @@ impl Vectorizer<'_, '_> {
             return Some(());
         }
         // Only the last lane matters before an iteration and after the loop.
-        let parts = (0..self.parts(lane.bits())).map(|_| self.nest.vars.push(ty)).collect();
+        let parts = (0..self.parts(lane.bits())).map(|_| self.nodes.vars.push(ty)).collect();
         let last = *self.vars.entry(var).or_insert(parts).last()?;
-        let start = self.nest.get(var, before);
+        // A needless read would make the variable look carried by the loops around.
+        let overwritten = runs && exposure(body, var) == (false, true);
+        let start = if overwritten { self.nodes.zero(lane) } else { self.nodes.get(var, before) };
         before.push(Stmt::Set(last, self.splat(start)?[0]));
-        let lanes = self.nest.get(last, after);
+        let lanes = self.nodes.get(last, after);
         after.push(Stmt::Set(var, self.lane(&[lanes], ty.lane_count() as usize - 1)?));
         Some(())
     }
@@ -57,7 +59,7 @@ impl Vectorizer<'_, '_> {
                 && !self.defs.contains_key(&node)
                 && !self.scalar.nodes.contains_key(&node)
         };
-        (!self.nest.nodes.depends(value, pending)).then_some(())?;
+        (!self.nodes.depends(value, pending)).then_some(())?;
         let (ty, parts) = (self.ty(below), self.value(value)?);
         let last = ty.lane_count() as usize - 1;
         parts
@@ -91,22 +93,18 @@ impl Vectorizer<'_, '_> {
         }
         let lanes: Parts =
             (0..count).map(|lane| self.lane(&[vector], lane)).collect::<Option<_>>()?;
-        lanes.into_iter().reduce(|a, b| self.nest.nodes.binary(opcode, a, b))
+        lanes.into_iter().reduce(|a, b| self.nodes.binary(opcode, a, b))
     }
 
-    /// Whether the condition holds in any lane.
-    pub(super) fn in_any_lane(&mut self, cond: NodeId) -> Option<NodeId> {
-        self.derive_mask(cond, self.floor()).and_then(|mask| self.any_lane(mask))
-    }
-
-    fn any_lane(&mut self, mask: Parts) -> Option<NodeId> {
+    /// Whether any lane of the mask is set.
+    pub(super) fn any_lane(&mut self, mask: Parts) -> Option<NodeId> {
         let any = self.joined(Opcode::Bor, mask)?;
         self.op(Op::Plain(Opcode::VanyTrue), I8, &[any])
     }
 
     /// How many lanes come before the first that is set. There are at most 32.
     fn lanes_before(&mut self, mask: &Parts) -> Poly {
-        let (each, nodes) = (self.ty(mask[0]).lane_count(), &mut self.nest.nodes);
+        let (each, nodes) = (self.ty(mask[0]).lane_count(), &mut self.nodes);
         let mut all = nodes.zero(I32);
         for (&part, index) in mask.iter().zip(0..) {
             let bits = nodes.raw(Op::Plain(Opcode::VhighBits), I32, &[part]);
@@ -136,7 +134,7 @@ impl Vectorizer<'_, '_> {
                 Stmt::Store(..) => self.stores(&body[at..], &mut out).ok_or(refusal)?,
                 Stmt::If(..) | Stmt::Loop(_) if !lanes_differ => {
                     let mut copy = stmt.clone();
-                    self.scalar.shallow(&mut self.nest.nodes, &mut copy);
+                    self.scalar.shallow(&mut self.nodes, &mut copy);
                     for inner in copy.bodies_mut() {
                         *inner = self.body(inner)?;
                     }
@@ -144,7 +142,7 @@ impl Vectorizer<'_, '_> {
                     1
                 }
                 _ if !lanes_differ => {
-                    out.push(self.scalar.copy(&mut self.nest.nodes, stmt));
+                    out.push(self.scalar.copy(&mut self.nodes, stmt));
                     1
                 }
                 _ => self.statement(stmt, body, &mut out).map(|()| 1).ok_or(refusal)?,
@@ -163,7 +161,7 @@ impl Vectorizer<'_, '_> {
                 let parts: Parts = self.vars[&var]
                     .clone()
                     .into_iter()
-                    .map(|part| self.nest.get(part, out))
+                    .map(|part| self.nodes.get(part, out))
                     .collect();
                 match self.handed.get(&var).filter(|_| !waived("vector-previous-lane")) {
                     Some(&value) => _ = self.previous.insert(def, (*parts.last()?, value)),
@@ -180,7 +178,7 @@ impl Vectorizer<'_, '_> {
                 let mixes = self.sums.contains(&var);
                 let mut parts = match opcode {
                     Opcode::Iadd if mixes => {
-                        self.partial_sums(value, self.nest.vars[var].bits())?
+                        self.partial_sums(value, self.nodes.vars[var].bits())?
                     }
                     _ => self.value(value)?,
                 };
@@ -205,8 +203,7 @@ impl Vectorizer<'_, '_> {
                     if legal("search-skips-lanes", reads_only) {
                         skipped = &skipped + &self.lanes_before(&mask);
                     }
-                    let stop =
-                        vec![Stmt::Set(done, self.nest.nodes.affine(I64, skipped)), Stmt::Break];
+                    let stop = vec![Stmt::Set(done, self.nodes.affine(I64, skipped)), Stmt::Break];
                     out.push(Stmt::If(self.any_lane(mask)?, stop, Vec::new()));
                 }
                 _ => return None,

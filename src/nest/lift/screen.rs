@@ -1,7 +1,9 @@
 //! Refuses most loops with one look at each instruction, since lifting costs many times that.
 
-use super::lift::shape::Shape;
-use super::lift::{CALL, INNER_EXIT, UNCOUNTED};
+use super::counts::Counts;
+use super::shape::Shape;
+use super::{CALL, INNER_EXIT, UNCOUNTED};
+use crate::analysis::failure::is_failure;
 use crate::analysis::flow::LoopId;
 use crate::ir::effects::Effect;
 use crate::options::{Level, Options};
@@ -21,7 +23,12 @@ const MAX_ACCESSES: usize = 64;
 const MAX_NUMERIC_ACCESSES: usize = 192;
 
 /// The number of instructions in the nest, if it is worth lifting.
-pub fn screen(shape: Shape, id: LoopId, options: &Options) -> Result<usize, Note> {
+pub fn screen(
+    shape: Shape,
+    counts: &mut Counts,
+    id: LoopId,
+    options: &Options,
+) -> Result<usize, Note> {
     let (func, flow, facts) = (shape.func, shape.flow, shape.effects.facts);
     let mut interrupts = false;
     for inst in flow.insts(func, id).filter(|&inst| func.dfg.insts[inst].opcode().is_call()) {
@@ -39,21 +46,21 @@ pub fn screen(shape: Shape, id: LoopId, options: &Options) -> Result<usize, Note
         (0, 0, false, interrupts, None);
     for &block in flow.body(id) {
         if let Some(lp) = flow.headed_by(block) {
-            let test = shape.counted_exit(lp);
+            let test = counts.exit(lp);
             // A search may run ahead page by page, but an extent needs a bound to be checked against.
             if test.is_none() && !(innermost && (facts.extents.is_empty() || options.forced())) {
                 return Err(UNCOUNTED.note());
             }
             counted &= test.is_some();
             for (_, target) in flow.exits(func, lp).filter(|exit| Some(exit.0) != test) {
-                checks |= shape.is_failure(target);
-                if flow.contains(id, target) && !shape.is_failure(target) {
+                checks |= is_failure(func, target);
+                if flow.contains(id, target) && !is_failure(func, target) {
                     return Err(INNER_EXIT.note());
                 }
             }
-            for (index, &param) in func.dfg.block_params(block).iter().enumerate() {
+            for &param in func.dfg.block_params(block) {
                 varying.insert(param);
-                if innermost && shape.steps(lp, index).is_none() && !shape.trails(lp, index) {
+                if innermost && counts.step(lp, param).is_none() {
                     data.insert(param);
                 }
             }

@@ -4,35 +4,21 @@
 //! piece that does not vary with a jammed loop is shared by its copies. The time of an iteration is
 //! that of the busiest resource, or of the longest chain from one iteration to the next.
 
-use super::legality::{is_carried, reduction};
-use super::reorder::CACHE_LINE;
+use super::variance::{Mask, Variance};
 use crate::analysis::poly::Poly;
-use crate::nest::Nest;
-use crate::nest::emit::needs_clamp;
-use crate::nest::form::nodes::{Kind, NodeId, Op};
+use crate::machine::{CACHE_LINE, Port, Price};
+use crate::nest::form::nodes::{Kind, NodeId, Nodes, Op};
+use crate::nest::form::prices::price;
 use crate::nest::form::set::NodeSet;
-use crate::nest::form::tree::{Access, Loop, Stmt, Var, any, assigned, walk};
-use crate::nest::vector::table::{Unit, price};
-use cranelift_codegen::ir::Type;
+use crate::nest::form::tree::{Access, Loop, Stmt, assigned, walk};
+use crate::nest::form::variables::{is_carried, reduction};
+use crate::target::Target;
+use cranelift_codegen::ir::{Opcode, Type};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-// Per cycle, on the desktop and server cores of recent years.
-const INSTRUCTIONS: f32 = 4.5;
-const VECTOR_OPERATIONS: f32 = 3.5;
-const LOADS: f32 = 2.2;
-const STORES: f32 = 1.0;
-const BRANCHES: f32 = 1.0;
-/// Cycles for a line from the second-level cache, and for one that no prefetcher foresees.
-const LINE_CYCLES: f32 = 1.5;
-const STRIDED_LINE_CYCLES: f32 = 3.0;
-/// What a branch on data loses to mispredictions, on average.
-const BRANCH_CYCLES: f32 = 1.5;
-/// From a store to the load of the same cell.
-const FORWARDING_CYCLES: f32 = 5.0;
-
-/// A set of counters.
-type Mask = u64;
+/// A store that is more iterations back than this has reached the cache.
+const MAX_FORWARDED_ITERATIONS: i64 = 32;
 
 /// The loops whose iterations run side by side, each with how many.
 pub type Jams = SmallVec<[(NodeId, u32); 3]>;
@@ -73,83 +59,13 @@ pub struct Profile {
     pub statements: usize,
 }
 
-/// Which counters each node varies with.
-#[derive(Default)]
-pub struct Variance {
-    counters: Vec<NodeId>,
-    nodes: FxHashMap<NodeId, Mask>,
-    vars: FxHashMap<Var, Mask>,
-}
-
-impl Variance {
-    fn bit(&mut self, counter: NodeId) -> Mask {
-        let index = self.counters.iter().position(|&known| known == counter).unwrap_or_else(|| {
-            self.counters.push(counter);
-            self.counters.len() - 1
-        });
-        1 << (index % 64)
-    }
-
-    fn of(&mut self, nest: &Nest, node: NodeId) -> Mask {
-        if nest.nodes[node].fixed {
-            return 0;
-        }
-        self.nodes.get(&node).copied().unwrap_or_else(|| {
-            let mask = match nest.nodes[node].kind {
-                Kind::Counter(_) => self.bit(node),
-                _ => nest
-                    .nodes
-                    .operands(node)
-                    .into_iter()
-                    .fold(0, |mask, operand| mask | self.of(nest, operand)),
-            };
-            self.nodes.insert(node, mask);
-            mask
-        })
-    }
-
-    fn of_access(&mut self, nest: &Nest, access: &Access) -> Mask {
-        access
-            .offset
-            .symbols()
-            .map(NodeId::of)
-            .chain(access.base)
-            .fold(0, |mask, node| mask | self.of(nest, node))
-    }
-
-    /// Learns the results of the statements in `lp`, inside the loops with the counters `around`.
-    pub fn learn(&mut self, nest: &Nest, lp: &Loop, around: &[NodeId]) {
-        let mask =
-            around.iter().chain([&lp.counter]).fold(0, |mask, &counter| mask | self.bit(counter));
-        assigned(&lp.body).into_iter().for_each(|var| _ = self.vars.insert(var, mask));
-        self.learn_body(nest, &lp.body, &[around, &[lp.counter]].concat());
-    }
-
-    pub fn learn_body(&mut self, nest: &Nest, body: &[Stmt], around: &[NodeId]) {
-        for stmt in body {
-            let mask = match stmt {
-                Stmt::Load(_, access) => self.of_access(nest, access),
-                Stmt::Get(_, var) => self.vars.get(var).copied().unwrap_or(0),
-                Stmt::Loop(inner) => {
-                    self.learn(nest, inner, around);
-                    continue;
-                }
-                _ => {
-                    stmt.bodies().for_each(|arm| self.learn_body(nest, arm, around));
-                    stmt.uses().into_iter().fold(0, |mask, node| mask | self.of(nest, node))
-                }
-            };
-            self.nodes.extend(stmt.def().map(|def| (def, mask)));
-        }
-    }
-}
-
 fn class(ty: Type) -> usize {
     usize::from(!ty.is_int())
 }
 
-struct Profiler<'p, 'a> {
-    nest: &'p Nest<'a>,
+struct Profiler<'p> {
+    nodes: &'p Nodes,
+    target: &'p Target,
     variance: &'p mut Variance,
     lp: &'p Loop,
     own: Mask,
@@ -157,7 +73,7 @@ struct Profiler<'p, 'a> {
     seen: NodeSet,
 }
 
-impl Profiler<'_, '_> {
+impl Profiler<'_> {
     fn at(&mut self, mask: Mask) -> &mut Usage {
         let usage = &mut self.profile.usage;
         let index = usage.iter().position(|entry| entry.0 == mask).unwrap_or_else(|| {
@@ -167,44 +83,45 @@ impl Profiler<'_, '_> {
         &mut usage[index].1
     }
 
-    fn spend(&mut self, mask: Mask, (count, unit): (f32, Unit), share: f32) {
+    fn spend(&mut self, mask: Mask, Price { count, port, .. }: Price, share: f32) {
         let usage = self.at(mask);
-        match unit {
-            Unit::Divider => {
+        match port {
+            Port::Divider => {
                 (usage.instructions, usage.stalls) =
                     (usage.instructions + share, usage.stalls + count * share)
             }
-            Unit::Vector => {
+            Port::Vector => {
                 (usage.instructions, usage.vector) =
                     (usage.instructions + count * share, usage.vector + count * share)
             }
-            Unit::Scalar => usage.instructions += count * share,
+            Port::Scalar => usage.instructions += count * share,
         }
     }
 
     fn node(&mut self, node: NodeId, share: f32) {
-        let nodes = &self.nest.nodes;
+        let nodes = self.nodes;
         if nodes.constant(node).is_some() || !self.seen.insert(node) {
             return;
         }
-        let mask = self.variance.of(self.nest, node);
-        let inside = mask & self.own != 0
-            || nodes.depends(node, |node| any(&self.lp.body, |stmt| stmt.def() == Some(node)));
+        let mask = self.variance.of(self.nodes, node);
+        let inside = mask & self.own != 0 || nodes[node].data && !self.lp.is_invariant(nodes, node);
         match &nodes[node].kind {
             _ if !inside => self.at(mask).held[class(nodes[node].ty)] += 1.0,
             Kind::Apply(op, args) => {
-                let price = price(self.nest.target, nodes, *op, nodes[node].ty, args)
-                    .map_or((8.0, Unit::Scalar), |price| (price.count, price.unit));
+                let price = price(self.target, self.nodes, *op, nodes[node].ty, args)
+                    .unwrap_or(Price::UNKNOWN);
                 self.spend(mask | self.own, price, share);
                 args.iter().for_each(|&arg| self.node(arg, share));
             }
-            Kind::Affine(_) | Kind::Counter(_) => self.spend(mask, (1.5, Unit::Scalar), share),
+            Kind::Affine(_) | Kind::Counter(_) => {
+                self.spend(mask, Price { count: 1.5, ..Price::UNKNOWN }, share)
+            }
             _ => {}
         }
     }
 
     fn access(&mut self, access: &Access, stores: bool, share: f32) {
-        let mask = self.variance.of_access(self.nest, access) | self.own;
+        let mask = self.variance.of_access(self.nodes, access) | self.own;
         let usage = self.at(mask);
         usage.instructions += share;
         if stores {
@@ -241,7 +158,7 @@ impl Profiler<'_, '_> {
             let all = stmt
                 .uses()
                 .into_iter()
-                .fold(self.own, |mask, node| mask | self.variance.of(self.nest, node));
+                .fold(self.own, |mask, node| mask | self.variance.of(self.nodes, node));
             match stmt {
                 Stmt::Load(_, access) => self.access(access, false, share),
                 Stmt::Store(value, access) => {
@@ -250,15 +167,15 @@ impl Profiler<'_, '_> {
                 }
                 &Stmt::Reduce(var, opcode, value) => {
                     let price = price(
-                        self.nest.target,
-                        &self.nest.nodes,
+                        self.target,
+                        self.nodes,
                         Op::Plain(opcode),
-                        self.nest.vars[var],
+                        self.nodes.vars[var],
                         &[value, value],
                     );
                     self.spend(
                         all | self.variance.vars.get(&var).copied().unwrap_or(0),
-                        price.map_or((8.0, Unit::Scalar), |price| (price.count, price.unit)),
+                        price.unwrap_or(Price::UNKNOWN),
                         share,
                     );
                     self.node(value, share);
@@ -271,14 +188,24 @@ impl Profiler<'_, '_> {
                     if let Stmt::If(_, then, otherwise) = stmt
                         && !matches!(then.last(), Some(Stmt::Break))
                     {
-                        self.at(all).stalls +=
-                            if self.nest.nodes[*cond].data { BRANCH_CYCLES * share } else { 0.0 };
-                        self.body(then, share / 2.0);
-                        self.body(otherwise, share / 2.0);
+                        self.at(all).stalls += if self.nodes[*cond].data {
+                            self.target.machine.misprediction * share
+                        } else {
+                            0.0
+                        };
+                        let taken = match self.nodes[*cond].kind {
+                            Kind::Apply(Op::Unlikely, _) => 0.0,
+                            // Some lane of a vector is usually set.
+                            Kind::Apply(Op::Plain(Opcode::VanyTrue), _) => 0.9,
+                            _ => 0.5,
+                        };
+                        // What the likelier arm computes is not counted again.
+                        self.body(otherwise, share * (1.0 - taken));
+                        self.body(then, share * taken);
                     }
                 }
                 Stmt::Checked(..) => {
-                    self.spend(all, (8.0, Unit::Divider), share);
+                    self.spend(all, Price { port: Port::Divider, ..Price::UNKNOWN }, share);
                     stmt.uses().into_iter().for_each(|node| self.node(node, share));
                 }
                 _ => stmt.uses().into_iter().for_each(|node| self.node(node, share)),
@@ -293,7 +220,7 @@ impl Profiler<'_, '_> {
         start: NodeId,
         known: &mut FxHashMap<NodeId, Option<f32>>,
     ) -> Option<f32> {
-        let nodes = &self.nest.nodes;
+        let nodes = self.nodes;
         let Kind::Apply(op, args) = &nodes[node].kind else {
             return (node == start).then_some(0.0);
         };
@@ -305,23 +232,48 @@ impl Profiler<'_, '_> {
                 .reduce(f32::max);
             let total = before.map(|before| {
                 before
-                    + price(self.nest.target, nodes, *op, nodes[node].ty, args)
-                        .map_or(8.0, |price| price.latency)
+                    + price(self.target, self.nodes, *op, nodes[node].ty, args)
+                        .unwrap_or(Price::UNKNOWN)
+                        .latency
             });
             known.insert(node, total);
             total
         })
     }
 
+    /// The cycles for each iteration that a load spends waiting on an earlier iteration's store.
+    fn forwarding(&self, def: NodeId, cell: &Access, store: &Stmt) -> Option<f32> {
+        let Stmt::Store(value, access) = store else { return None };
+        let (machine, stride) = (self.target.machine, cell.stride(self.lp.counter));
+        let (back, exact) = match stride.as_constant().filter(|&stride| stride != 0) {
+            _ if cell.base.is_some() => return None,
+            _ if access.same_cell(&cell.moved(&stride, cell.ty)) => (1, true),
+            Some(stride) => {
+                let gap = cell.distance(access)?;
+                let (back, rest) = (gap.checked_div(stride)?, gap.checked_rem(stride)?.abs());
+                let overlaps = rest < cell.bytes() || stride.abs() - rest < access.bytes();
+                (overlaps && (1..MAX_FORWARDED_ITERATIONS).contains(&back)).then_some(())?;
+                (back, rest == 0 && access.bytes() >= cell.bytes())
+            }
+            None => return None,
+        };
+        let through = self.latency(*value, def, &mut FxHashMap::default());
+        let cycles = match exact {
+            true => through? + machine.forwarding[usize::from(cell.ty.is_vector())],
+            false => through.unwrap_or(0.0) + machine.blocked_forwarding,
+        };
+        Some(cycles / back as f32)
+    }
+
     fn chains(&mut self) {
-        let (nest, body) = (self.nest, &self.lp.body);
+        let (nodes, body) = (self.nodes, &self.lp.body);
         for var in assigned(body) {
             let mask = self.variance.vars.get(&var).copied().unwrap_or(0);
-            let sums = reduction(body, var).filter(|&opcode| nest.commutative(opcode));
+            let sums = reduction(body, var).filter(|&opcode| nodes.commutative(opcode));
             if !is_carried(body, var) {
                 continue;
             }
-            self.at(mask & !self.own).held[class(nest.vars[var])] += 1.0;
+            self.at(mask & !self.own).held[class(nodes.vars[var])] += 1.0;
             let (mut read, mut cycles) = (None, 0.0);
             walk(body, &mut |stmt| match *stmt {
                 Stmt::Get(def, got) if got == var => read = Some(def),
@@ -332,30 +284,21 @@ impl Profiler<'_, '_> {
                 }
                 Stmt::Reduce(reduced, opcode, value) if reduced == var => {
                     let op = Op::Plain(opcode);
-                    cycles += price(nest.target, &nest.nodes, op, nest.vars[var], &[value, value])
-                        .map_or(8.0, |price| price.latency);
+                    cycles += price(self.target, self.nodes, op, nodes.vars[var], &[value, value])
+                        .unwrap_or(Price::UNKNOWN)
+                        .latency;
                 }
                 _ => {}
             });
             self.profile.chains.push((if sums.is_some() { 0 } else { self.own }, cycles));
         }
-        for (at, stmt) in body.iter().enumerate() {
+        for stmt in body {
             let Stmt::Load(def, cell) = stmt else { continue };
-            let next = cell.moved(&cell.stride(self.lp.counter), cell.ty);
-            let cycles = body[at..].iter().find_map(|stmt| match stmt {
-                Stmt::Store(value, access) if access.same_cell(&next) && cell.base.is_none() => {
-                    self.latency(*value, *def, &mut FxHashMap::default())
-                }
-                _ => None,
-            });
-            self.profile.chains.extend(cycles.map(|cycles| (self.own, cycles + FORWARDING_CYCLES)));
+            let waits = body.iter().filter_map(|store| self.forwarding(*def, cell, store));
+            let longest = waits.reduce(f32::max);
+            self.profile.chains.extend(longest.map(|cycles| (self.own, cycles)));
         }
-        if self
-            .profile
-            .streams
-            .iter()
-            .any(|stream| needs_clamp(&stream.first, &stream.first.stride(self.lp.counter)))
-        {
+        if self.profile.streams.iter().any(|stream| stream.first.needs_clamp(self.lp.counter)) {
             self.profile.chains.push((0, 3.0));
             self.at(0).instructions += 3.0;
         }
@@ -364,7 +307,13 @@ impl Profiler<'_, '_> {
 
 impl Profile {
     /// Summarizes the statements of `lp` that are outside its inner loops.
-    pub fn new(nest: &Nest, variance: &mut Variance, lp: &Loop, as_original: bool) -> Profile {
+    pub fn new(
+        nodes: &Nodes,
+        target: &Target,
+        variance: &mut Variance,
+        lp: &Loop,
+        as_original: bool,
+    ) -> Profile {
         let profile = Profile {
             counter: lp.counter,
             innermost: lp.is_innermost(),
@@ -376,7 +325,8 @@ impl Profile {
             statements: 0,
         };
         let own = variance.bit(lp.counter);
-        let mut profiler = Profiler { nest, variance, lp, own, profile, seen: NodeSet::default() };
+        let mut profiler =
+            Profiler { nodes, target, variance, lp, own, profile, seen: NodeSet::default() };
         profiler.body(&lp.body, 1.0);
         if profiler.profile.innermost {
             profiler.chains();
@@ -393,7 +343,8 @@ impl Profile {
     }
 
     /// The cycles of one iteration of the jammed loop, inner loops aside.
-    pub fn cycles(&self, nest: &Nest, variance: &mut Variance, jams: &Jams) -> f32 {
+    pub fn cycles(&self, target: &Target, variance: &mut Variance, jams: &Jams) -> f32 {
+        let machine = target.machine;
         let own = variance.bit(self.counter);
         let mut total = Usage::default();
         for &(mask, usage) in &self.usage {
@@ -438,9 +389,9 @@ impl Profile {
                 .as_constant()
                 .map_or(1.0, |stride| stride.unsigned_abs() as f32 / CACHE_LINE);
             let per_step = if share < 1.0 && stream.first.base.is_none() {
-                share * LINE_CYCLES
+                share * machine.line
             } else {
-                (bytes / CACHE_LINE).ceil() * STRIDED_LINE_CYCLES
+                (bytes / CACHE_LINE).ceil() * machine.strided_line
             };
             lines += rows * per_step * copies(variance, jams, own);
             total.held[0] += bases
@@ -454,12 +405,12 @@ impl Profile {
         if let Some(weight) = self.original {
             total.instructions = weight;
         } else if self.innermost {
-            let registers = [nest.target.general_registers, nest.target.vector_registers];
+            let registers = [target.general_registers, target.vector_registers];
             let spilled: f32 = (0..2)
                 .map(|class| (total.held[class] + 2.0 - registers[class] as f32).max(0.0))
                 .sum();
             // Each copy reloads a spilled value, and the allocator often stores it again too.
-            let spills = spilled * copies(variance, jams, own).powf(1.2);
+            let spills = spilled * (1.5 * copies(variance, jams, own) - 0.5);
             total.loads += 2.0 * spills;
             total.stores += spills;
             total.instructions += 3.0 * spills;
@@ -469,13 +420,13 @@ impl Profile {
             .iter()
             .map(|&(mask, cycles)| cycles * copies(variance, jams, mask))
             .fold(1.0, f32::max);
-        let issue = total.instructions / INSTRUCTIONS;
+        let issue = total.instructions / machine.issue_width;
         let ports = [
             issue,
-            total.vector / VECTOR_OPERATIONS,
-            total.loads / LOADS,
-            total.stores / STORES,
-            total.branches / BRANCHES,
+            total.vector / machine.vector_ports,
+            total.loads / machine.load_ports,
+            total.stores / machine.store_ports,
+            total.branches / machine.branch_ports,
             total.stalls,
         ];
         let busiest = ports

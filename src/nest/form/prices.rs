@@ -3,51 +3,26 @@
 //! The counts follow the back ends' lowering rules. An operation with no price does not compile, or
 //! becomes a library call for each lane, and is never emitted.
 
-use crate::nest::form::nodes::{NodeId, Nodes, Op};
+use super::nodes::{NodeId, Nodes, Op};
+use crate::machine::{Port, Price};
 use crate::target::{Target, Vectors};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::types::F64;
 use cranelift_codegen::ir::{Opcode, Type};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Unit {
-    Scalar,
-    Vector,
-    /// The count is of cycles for which the divider is busy.
-    Divider,
-}
-
-#[derive(Clone, Copy)]
-pub struct Price {
-    pub count: f32,
-    pub unit: Unit,
-    pub latency: f32,
-}
 
 /// The price of `op` with a result of type `ty`.
 pub fn price(target: &Target, nodes: &Nodes, op: Op, ty: Type, args: &[NodeId]) -> Option<Price> {
-    use Opcode::*;
     let from = args.first().map_or(ty, |&arg| nodes[arg].ty);
-    let (count, unit) = match op {
-        Op::Plain(Fdiv | Sqrt) => (if ty.lane_type() == F64 { 4.5 } else { 3.5 }, Unit::Divider),
-        _ if ty.is_vector() || from.is_vector() => {
-            (vector_count(target, nodes, op, (from, ty), args)?.into(), Unit::Vector)
-        }
-        Op::Plain(Udiv | Sdiv | Urem | Srem) => (6.0, Unit::Scalar),
-        Op::Plain(Ireduce) => (0.0, Unit::Scalar),
-        Op::Plain(Uextend | Sextend) | Op::Icmp(_) => (0.5, Unit::Scalar),
-        Op::Plain(Select | SelectSpectreGuard | Smin | Smax | Umin | Umax | Iabs) => {
-            (2.0, Unit::Scalar)
-        }
-        Op::Plain(Fmin | Fmax) => (4.0, Unit::Vector),
-        _ => (1.0, if ty.is_float() || from.is_float() { Unit::Vector } else { Unit::Scalar }),
+    let opcode = match op {
+        Op::Plain(opcode) => opcode,
+        Op::Icmp(_) => Opcode::Icmp,
+        Op::Unlikely => Opcode::Ireduce,
+        _ => Opcode::Nop,
     };
-    let latency = match op {
-        Op::Plain(Fdiv | Sqrt) => 14.0,
-        Op::Plain(Fadd | Fsub | Fmul | Fma | Imul) => f32::max(count, 3.5),
-        _ => count,
-    };
-    Some(Price { count, unit, latency })
+    if !ty.is_vector() && !from.is_vector() {
+        return Some(target.machine.scalar(opcode, from, ty));
+    }
+    let count = vector_count(target, nodes, op, (from, ty), args)?;
+    Some(Price::of(opcode, ty, count.into(), Port::Vector))
 }
 
 fn vector_count(
@@ -95,7 +70,7 @@ fn vector_count(
         Op::Shuffle(bytes) => either(if is_one_shuffle(bytes) { 1 } else { 3 }, 1),
         Op::Plain(opcode) => match opcode {
             Iadd | Isub | Band | Bor | Bxor | Bnot | Ineg | Fadd | Fsub | Fmul | Fneg | Fabs
-            | ScalarToVector => 1,
+            | Fdiv | Sqrt | ScalarToVector => 1,
             UaddSat | UsubSat | SaddSat | SsubSat | AvgRound | Snarrow | FvpromoteLow
             | Fvdemote => 1,
             Unarrow | SwidenLow | UwidenLow => {
@@ -138,7 +113,7 @@ fn vector_count(
             FcvtToUintSat if !x86 => 1,
             _ => return None,
         },
-        Op::Fcmp(_) | Op::Like(_) => return None,
+        Op::Fcmp(_) | Op::Unlikely | Op::Like(_) => return None,
     })
 }
 

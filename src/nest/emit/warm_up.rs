@@ -7,7 +7,6 @@
 //! The first iterations run in a copy of the original with a countdown, which changes nothing that
 //! they do. The loop is then lifted as if nothing were known of its parameters' start values.
 
-use super::lift::shape::Shape;
 use crate::analysis::flow::LoopId;
 use crate::ir::edges::{Edge, as_args, funnel};
 use crate::ir::fold::{binary_imm, icmp_imm};
@@ -18,16 +17,8 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{InstBuilder, Opcode};
 
-/// Whether the loop is innermost, and may end other than by its count or by a failed check.
-pub fn is_search(shape: Shape, id: LoopId) -> bool {
-    let test = shape.counted_exit(id);
-    let mut exits = shape.flow.exits(shape.func, id);
-    shape.flow.loops[id].height == 1
-        && exits.any(|(edge, target)| Some(edge) != test && !shape.is_failure(target))
-}
-
 /// Puts a copy that runs at most `iterations` times before the loop. Returns the loop's new entry.
-pub fn insert(unit: &mut Unit, id: LoopId, iterations: u32) -> Edge {
+pub fn warm_up(unit: &mut Unit, id: LoopId, iterations: u32) -> Edge {
     let (header, entry) = (unit.flow.loops[id].header, unit.flow.entry(id));
     let copies = unit.clone_loop(id);
     let (copy, back_edge) = (copies.block(header), copies.edge(unit.flow.back_edge(id)));

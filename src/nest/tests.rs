@@ -1,17 +1,17 @@
 //! Dependence answers against enumeration, and emitted guards against wide arithmetic.
 
-use super::depend::Order;
-use super::guard::Guard;
-use super::needs::{Space, Trust};
+use super::depend::{Arrays, Distance, Graph, Scope};
+use super::emit::{Entry, Setting, emit};
+use super::form::kernel::{Assumptions, Clause};
+use super::form::nodes::{NodeId, Nodes};
+use super::form::tree::{Access, Confine, Leave, Loop, Stmt};
+use super::prove::guard::Guard;
+use super::prove::{Proof, Trust, require};
 use crate::analysis::poly::{Poly, Symbol};
 use crate::ir::edges::Edge;
 use crate::ir::effects::Effects;
 use crate::ir::fold::{arm_taken, evaluate};
 use crate::ir::terminator;
-use crate::nest::Nest;
-use crate::nest::emit::{Entry, emit};
-use crate::nest::form::nodes::NodeId;
-use crate::nest::form::tree::{Access, Confine, Leave, Loop, Stmt};
 use crate::random::Random;
 use crate::target::Target;
 use crate::{Facts, Options};
@@ -30,26 +30,25 @@ const SKELETON: &str = "function %f(i64, i64, i64, i64) {
         return
     }";
 
-/// Runs `test` on fresh nests whose symbols 0 to 3 are the skeleton's parameters.
-fn each_nest(count: u64, mut test: impl FnMut(&mut Nest, &mut Random)) {
+/// Runs `test` on fresh tables whose symbols 0 to 3 are the skeleton's parameters.
+fn each_nest(count: u64, mut test: impl FnMut(&mut Nodes, &Target, &mut Random)) {
     let flags = settings::Flags::new(settings::builder());
     let target = Target::new(&*cranelift_native::builder().unwrap().finish(flags).unwrap());
-    let (options, facts) = (Options::default(), Facts::new());
     for seed in 0..count {
-        let mut nest = Nest::new(&options, &target, &facts);
-        (0..4).for_each(|index| _ = nest.nodes.value(Value::from_u32(index), I64, None));
-        test(&mut nest, &mut Random(seed));
+        let mut nodes = Nodes::default();
+        (0..4).for_each(|index| _ = nodes.value(Value::from_u32(index), I64, None));
+        test(&mut nodes, &target, &mut Random(seed));
     }
 }
 
-fn emitted_guard(nest: &mut Nest) -> Option<Function> {
+fn emitted_guard(nodes: &mut Nodes, target: &Target, assumed: &Assumptions) -> Option<Function> {
     let mut func = cranelift_reader::parse_functions(SKELETON).unwrap().remove(0);
-    let (entry, guard) = (Edge::only(Block::from_u32(0)), Guard::plan(nest)?);
-    let entry =
-        Entry { entry, guard, threshold: None, poll: None, resumed: None, has_calls: false };
-    let body = [Stmt::Exit(nest.nodes.int(I8, 1), Leave::To(Block::from_u32(2)), [][..].into())];
-    let effects = Effects::new(&func, nest.facts);
-    emit(&mut func, &effects, nest, &body, &entry);
+    let (prelude, sizes) = Default::default();
+    let entry = Entry { prelude, sizes, guard: Guard::new(nodes, assumed)?, has_calls: false };
+    let body = [Stmt::Exit(nodes.int(I8, 1), Leave::To(Block::from_u32(2)), [][..].into())];
+    let (options, facts) = (Options::default(), Facts::new());
+    let setting = Setting { effects: &Effects::new(&func, &facts), options: &options, target };
+    emit(&mut func, setting, nodes, &body, Edge::only(Block::from_u32(0)), &entry);
     Some(func)
 }
 
@@ -91,7 +90,7 @@ fn awkward(random: &mut Random) -> i64 {
 #[test]
 fn a_guard_that_passes_implies_its_clauses_over_the_true_integers() {
     let mut sides = [0, 0];
-    each_nest(1500, |nest, random| {
+    each_nest(1500, |nodes, target, random| {
         let poly = |random: &mut Random| {
             (0..1 + random.below(3)).fold(Poly::constant(awkward(random)), |sum, _| {
                 let factors = (0..1 + random.below(2)).map(|_| random.below(4) as Symbol);
@@ -102,10 +101,12 @@ fn a_guard_that_passes_implies_its_clauses_over_the_true_integers() {
         let clauses: Vec<Vec<Poly>> = (0..1 + random.below(3))
             .map(|_| (0..1 + random.below(2)).map(|_| poly(random)).collect())
             .collect();
-        let unless = Default::default();
-        let accepted =
-            clauses.iter().all(|clause| nest.require(clause[..].into(), &unless, Trust::Possible));
-        let Some(guard) = emitted_guard(nest).filter(|_| accepted) else { return };
+        let required =
+            |clause: &Vec<Poly>| require(nodes, clause.clone(), &Clause::new(), Trust::Possible);
+        let proof: Proof = clauses.iter().map(required).collect();
+        let Some(guard) = proof.and_then(|proof| emitted_guard(nodes, target, &proof)) else {
+            return;
+        };
         for _ in 0..100 {
             let args = [(); 4].map(|()| awkward(random));
             let passed = passes(&guard, args);
@@ -120,25 +121,35 @@ fn a_guard_that_passes_implies_its_clauses_over_the_true_integers() {
 
 fn counted(counter: NodeId, count: Poly, body: Vec<Stmt>) -> Stmt {
     let header = Block::from_u32(1);
-    Stmt::Loop(Loop { counter, count, nonempty: false, body, header, weight: 1.0, trips: 8.0 })
+    Stmt::Loop(Loop {
+        counter,
+        count,
+        nonempty: false,
+        body,
+        header,
+        weight: 1.0,
+        trips: 8.0,
+        scale: 1.0,
+        is_remainder: false,
+    })
 }
 
-fn relates(order: Option<Order>, first: i64, second: i64) -> bool {
-    match order {
-        None => true,
-        Some(Order::Same) => first == second,
-        Some(Order::Earlier) => second < first,
-        Some(Order::Later(most)) => (1..=most.unwrap_or(i64::MAX)).contains(&(second - first)),
+fn admits(distance: Distance, actual: i64) -> bool {
+    match distance {
+        Distance::Exactly(exact) => actual == exact,
+        Distance::Positive => actual > 0,
+        Distance::Negative => actual < 0,
+        Distance::Any => true,
     }
 }
 
 #[test]
-fn accesses_called_independent_never_meet_where_the_guard_passes() {
+fn every_dependence_is_an_edge_that_the_guard_does_not_rule_out() {
     let (mut dependent, mut enumerated) = (0, 0);
-    each_nest(3000, |nest, random| {
+    each_nest(3000, |nodes, target, random| {
         // Symbols 0 and 1 are pointers, and 2 and 3 sizes.
         let [n, m] = [2, 3].map(Poly::symbol);
-        let counters = [nest.nodes.counter(), nest.nodes.counter()];
+        let counters = [nodes.counter(), nodes.counter()];
         let [i, j] = counters.map(|counter| counter.poly());
         let counts = [n.clone(), random.pick(&[&m, &n, &(&i + 1), &(&n - &i)]).clone()];
         let row = random.pick(&[&m, &n, &Poly::constant(100)]).clone();
@@ -159,23 +170,20 @@ fn accesses_called_independent_never_meet_where_the_guard_passes() {
                 confine: Confine::No,
                 in_extent: false,
                 slot: None,
-                site,
-                mixed: false,
+                faults_commute: false,
+                array: 0,
             }
         });
-        let stores = accesses.clone().map(|access| Stmt::Store(nest.nodes.zero(access.ty), access));
+        let stores = accesses.clone().map(|access| Stmt::Store(nodes.zero(access.ty), access));
         let inner = counted(counters[1], counts[1].clone(), stores.into());
         let mut body = [counted(counters[0], counts[0].clone(), vec![inner])];
-        nest.collect_sites(&mut body, &Space::default());
-        let later = [None, Some(3)].map(|most| Some(Order::Later(most)));
-        let kinds = [None, Some(Order::Same), Some(Order::Earlier), later[0], later[1]];
-        let orders = [random.pick(&kinds), random.pick(&kinds)];
-        let relation: Vec<_> =
-            counters.iter().zip(orders).filter_map(|(&at, order)| Some((at, order?))).collect();
-        if !nest.independent(0, 1, &relation) {
-            return dependent += 1;
-        }
-        let Some(guard) = emitted_guard(nest) else { return };
+        let arrays = Arrays::find(nodes, &mut body);
+        let reach = random.pick(&[None, None, Some(3)]);
+        let graph = Graph::new(nodes, &Scope::new(&arrays), body[0].as_loop().unwrap(), reach);
+        let assumed = graph.rule_out(|edge| edge.absent_if.is_some()).unwrap();
+        let edges: Vec<_> = graph.edges.iter().filter(|edge| edge.absent_if.is_none()).collect();
+        dependent += usize::from(!edges.is_empty());
+        let Some(guard) = emitted_guard(nodes, target, &assumed) else { return };
         for _ in 0..20 {
             let [n, m] = [(); 2].map(|()| 1 + random.below(5) as i64);
             let args = [4096, 4096 + random.below(240) as i64 - 120, n, m];
@@ -190,13 +198,47 @@ fn accesses_called_independent_never_meet_where_the_guard_passes() {
             let points: Vec<[i64; 2]> =
                 (0..n).flat_map(|i| (0..at(&counts[1], [i, 0])).map(move |j| [i, j])).collect();
             for (&p, &q) in points.iter().flat_map(|p| points.iter().map(move |q| (p, q))) {
-                if (0..2).all(|depth| relates(orders[depth], p[depth], q[depth])) {
-                    let gap = at(&accesses[1].offset, q) - at(&accesses[0].offset, p);
-                    let apart = gap >= accesses[0].bytes() || -gap >= accesses[1].bytes();
-                    assert!(apart, "{accesses:?} {orders:?} meet at {p:?} and {q:?} for {args:?}");
+                let carried = (1..=reach.unwrap_or(i64::MAX)).contains(&(q[0] - p[0]));
+                for (from, to) in [(0, 0), (0, 1), (1, 0), (1, 1)].into_iter().filter(|_| carried) {
+                    let gap = at(&accesses[to].offset, q) - at(&accesses[from].offset, p);
+                    let apart = gap >= accesses[from].bytes() || -gap >= accesses[to].bytes();
+                    let listed = edges.iter().any(|edge| {
+                        (edge.from, edge.to) == (from, to)
+                            && (0..2)
+                                .all(|depth| admits(edge.distances[depth].1, q[depth] - p[depth]))
+                    });
+                    assert!(apart || listed, "{accesses:?} meet at {p:?} and {q:?} for {args:?}");
                 }
             }
         }
     });
     assert!(dependent > 300 && enumerated > 5000, "{dependent} dependent, {enumerated} checked");
+}
+
+#[test]
+fn no_stage_imports_a_later_one() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src/nest");
+    let listing = std::fs::read_to_string(root.join("mod.rs")).unwrap();
+    let stages: Vec<&str> =
+        listing.lines().filter_map(|line| line.strip_prefix("mod ")?.strip_suffix(';')).collect();
+    assert!(stages.len() > 10);
+    for (index, stage) in stages.iter().enumerate() {
+        let files = match std::fs::read_dir(root.join(stage)) {
+            Ok(entries) => {
+                entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()).collect()
+            }
+            Err(_) => vec![root.join(stage).with_extension("rs")],
+        };
+        for file in files {
+            let (text, is_top) = (
+                std::fs::read_to_string(&file).unwrap(),
+                file.ends_with("mod.rs") || file.parent() == Some(&root),
+            );
+            for later in &stages[index + 1..] {
+                let imports = text.contains(&format!("nest::{later}::"))
+                    || is_top && text.contains(&format!("super::{later}::"));
+                assert!(!imports, "{} imports {later}", file.display());
+            }
+        }
+    }
 }

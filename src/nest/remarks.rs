@@ -1,0 +1,83 @@
+//! The account of a schedule. Nothing reads it back.
+
+use super::form::kernel::Kernel;
+use super::form::tree::accesses;
+use super::lower::{Action, Step};
+use super::schedule::Schedule;
+use super::vector::LONG_RUN;
+use crate::options::Options;
+use crate::pass::Pass;
+use crate::report::{Note, reasons};
+use cranelift_codegen::ir::Block;
+
+reasons! {
+    CHECKS "checks-guarded" "one guard replaces {0} checks";
+    MEMORY "memory-guarded" "{0} loads or stores leave the loop behind an overlap guard";
+    INTERRUPTS "interrupts-hoisted" "{0} fuel checks or polls leave the loop";
+    ADDRESSES "addresses-shared" "the addresses advance with shared 64-bit counters";
+    REROLLED "rerolled" "the body was {0} copies of one iteration";
+    WINDOW "window-unrolled" "{0} short inner loops are unrolled";
+    FUSED "fused" "the loop was joined to the one before it, which walks the same array";
+    DISTRIBUTED "distributed" "the loop was split into {0}, so that a part could be reordered";
+    INTERCHANGED "interchanged" "the loop now runs inside {0} of the loops that it held";
+    TILED "tiled" "the nest is blocked for the cache, in tiles of {0} by {1}";
+    STRIPS "tiled" "the nest is blocked for the cache, in strips of {0}";
+    VECTORIZED "vectorized" "{0} iterations run at once in vector lanes";
+    VECTORIZED_OUTER "vectorized-outer" "{0} iterations of this outer loop run at once in vector lanes";
+    LIBRARY "library-call" "a run of {0} bytes or more is one call to memset or memmove";
+    JAMMED "jammed" "{0} iterations run side by side through the inner loop";
+    UNROLLED "partly-unrolled" "the loop is unrolled by {0}";
+}
+
+/// A transform, the header of a loop, and what was done to it or why not.
+pub type Remark = (Pass, Block, Result<Note, Note>);
+
+/// What `schedule` did to the nest with the header `root`, which became `fast`, and what it refused.
+pub fn remarks(options: &Options, root: Block, schedule: &Schedule, fast: &Kernel) -> Vec<Remark> {
+    let savings = &fast.savings;
+    let shared = options.is_enabled(Pass::StrengthReduce) && !accesses(&fast.body).is_empty();
+    let whole = [
+        (Pass::Unroll, savings.short_loops, &WINDOW),
+        (Pass::GuardChecks, savings.checks, &CHECKS),
+        (Pass::GuardMemory, savings.accesses, &MEMORY),
+        (Pass::Interrupts, savings.interrupts, &INTERRUPTS),
+        (Pass::StrengthReduce, shared.into(), &ADDRESSES),
+    ];
+    let whole = whole.into_iter().filter(|saving| saving.1 > 0);
+    let rerolled = savings
+        .rerolled
+        .iter()
+        .map(|&(header, factor)| (Pass::Reroll, header, REROLLED.with(factor, 0)));
+    let done = rerolled
+        .chain(schedule.steps().flat_map(|step| {
+            describe(step).into_iter().map(|(pass, note)| (pass, step.header, note))
+        }))
+        .chain(whole.map(|(pass, amount, reason)| (pass, root, reason.with(amount, 0))));
+    let done = done.map(|(pass, header, note)| (pass, header, Ok(note)));
+    done.chain(schedule.refusals.iter().map(|&(pass, header, note)| (pass, header, Err(note))))
+        .collect()
+}
+
+fn describe(step: &Step) -> Vec<(Pass, Note)> {
+    let (pass, reason, amount) = match step.action {
+        Action::Unswitch(_) | Action::Expand(..) | Action::SinkLoad(_) => return Vec::new(),
+        Action::Fuse => (Pass::Fuse, &FUSED, 0),
+        Action::Distribute(ref parts) => (Pass::Distribute, &DISTRIBUTED, parts.len() as u64),
+        Action::Interchange(depth) => (Pass::Interchange, &INTERCHANGED, depth as u64),
+        Action::Tile([Some(rows), Some(columns)]) => {
+            return vec![(Pass::Tile, TILED.with(rows as u64, columns as u64))];
+        }
+        Action::Tile([rows, columns]) => {
+            (Pass::Tile, &STRIPS, rows.or(columns).unwrap_or(0) as u64)
+        }
+        Action::Vectorize(ref vector, ref call) => {
+            let reason = if vector.main.is_innermost() { &VECTORIZED } else { &VECTORIZED_OUTER };
+            let call = call.as_ref().map(|_| LIBRARY.with(LONG_RUN as u64, 0));
+            let notes = [reason.with(vector.lanes.into(), 0)].into_iter().chain(call);
+            return notes.map(|note| (Pass::Vectorize, note)).collect();
+        }
+        Action::Jam(copies) => (Pass::Jam, &JAMMED, copies.into()),
+        Action::Unroll(copies) => (Pass::PartialUnroll, &UNROLLED, copies.into()),
+    };
+    vec![(pass, reason.with(amount, 0))]
+}
