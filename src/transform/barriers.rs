@@ -20,6 +20,7 @@
 //! access. That emits no code, and Cranelift moves no access across it. One at the entry and one at
 //! each exit protect the fragile accesses around the region.
 
+use crate::analysis::accessible::describes_extent;
 use crate::analysis::alias::Aliases;
 use crate::analysis::flow::Flow;
 use crate::ir::edges::successors;
@@ -53,7 +54,11 @@ fn classify(func: &Function, effects: &Effects, aliases: &Aliases, inst: Inst) -
     let private = |address| aliases.private_slot(address).is_some();
     match (effects.of(func, inst), region) {
         (Effect::Opaque, _) => Some(Kind::Shared),
-        (Effect::Load(access), None) if !access.flags.readonly() => {
+        // Only a call changes an extent's base or length, so merging their loads is right.
+        (Effect::Load(access), None)
+            if !access.flags.readonly()
+                && !describes_extent(func, effects.facts, &aliases.locate(&access)) =>
+        {
             Some(Kind::LoadWithoutRegion { private: private(access.address) })
         }
         (Effect::Store(access), Some(_)) => {

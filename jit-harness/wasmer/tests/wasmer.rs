@@ -221,6 +221,35 @@ fn recursion_keeps_half_its_depth() {
     assert!(2 * lifted >= stock, "{lifted} against {stock}");
 }
 
+/// Compiles `wat`, and gives the dump with a name such as `sum.before`.
+fn dump(wat: &str, style: MemoryStyle) -> impl Fn(&str) -> String + use<> {
+    let directory = tempfile::tempdir().unwrap();
+    let mut compiler = Cranelift::new();
+    compiler.looplift.set(|it| (it.level, it.dump) = (None, Some(directory.path().into())));
+    Module::new(&engine(compiler, style), wat).unwrap();
+    move |name| {
+        let mut paths = directory.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
+        let path = paths.find(|it| it.to_string_lossy().ends_with(&format!("-{name}.clif")));
+        std::fs::read_to_string(path.expect(name)).unwrap()
+    }
+}
+
+/// A barrier before each load of a base or length would make the fallback slower than stock.
+#[test]
+fn the_original_loop_gets_no_barriers() {
+    for declaration in [DEFINED, r#"(import "env" "a" (memory $a 1))"#] {
+        for style in STYLES {
+            let clif = dump(&kernels_in(declaration), style)("scale.after");
+            // Wasmer's own loads of them are `aligned`, and the guard's are not.
+            let pairs = clif.lines().zip(clif.lines().skip(1));
+            let before: Vec<_> =
+                pairs.filter(|it| it.1.contains("load.i64 notrap aligned")).collect();
+            assert!(clif.contains("i32x4") && !before.is_empty(), "{clif}");
+            assert!(!before.iter().any(|it| it.0.contains("sequence_point")), "{clif}");
+        }
+    }
+}
+
 #[test]
 fn the_call_graph_says_which_functions_may_recurse() {
     let functions = [
@@ -238,14 +267,9 @@ fn the_call_graph_says_which_functions_may_recurse() {
         format!("(func ${name} {export} (loop {body} (br_if 0 (i32.load (i32.const 0)))))")
     });
     let head = r#"(import "env" "host" (func $host)) (memory 1) (table funcref (elem $in_table))"#;
-    let directory = tempfile::tempdir().unwrap();
-    let mut compiler = Cranelift::new();
-    compiler.looplift.set(|it| (it.level, it.dump) = (None, Some(directory.path().into())));
-    Module::new(&engine(compiler, Static), format!("(module {head} {})", text.concat())).unwrap();
+    let dump = dump(&format!("(module {head} {})", text.concat()), Static);
     for (name, .., recursive) in functions {
-        let mut paths = directory.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
-        let path = paths.find(|it| it.to_string_lossy().ends_with(&format!("-{name}.before.clif")));
-        let clif = std::fs::read_to_string(path.expect(name)).unwrap();
+        let clif = dump(&format!("{name}.before"));
         assert!(clif.contains(&format!("may-recurse {recursive}\n")), "{clif}");
         assert!(clif.contains("; fact: module-share "), "{clif}");
     }
