@@ -32,10 +32,10 @@ const SCRIPT: &str = r#"(module (func (export "f") (result i32) (i32.const 1)))
   (assert_return (invoke "f") (i32.const 1))"#;
 
 /// A directory of inputs.
-struct Desk(TempDir);
+pub struct Desk(TempDir);
 
 impl Desk {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
         for (name, text) in [
             ("program.wat", PROGRAM),
@@ -57,7 +57,7 @@ impl Desk {
 
     /// Runs a command line that must exit with `status`, and returns its two outputs.
     #[track_caller]
-    fn run(&self, line: &str, status: i32) -> [String; 2] {
+    pub fn run(&self, line: &str, status: i32) -> [String; 2] {
         let mut command = Command::new(env!("CARGO_BIN_EXE_looplift-wasmtime"));
         command.env_clear().current_dir(&self.0);
         for word in line.split(' ') {
@@ -72,7 +72,7 @@ impl Desk {
         text
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 

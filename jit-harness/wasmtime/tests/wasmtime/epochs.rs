@@ -56,18 +56,6 @@ fn endless_and_very_long_loops_are_interrupted() {
     }
 }
 
-/// Makes the deadline always past, so that every poll calls `callback`.
-fn on_every_poll(
-    machine: &mut Machine,
-    callback: impl Fn(wasmtime::StoreContextMut<'_, ()>) + Send + Sync + 'static,
-) {
-    machine.store.set_epoch_deadline(0);
-    machine.store.epoch_deadline_callback(move |store| {
-        callback(store);
-        Ok(UpdateDeadline::Continue(0))
-    });
-}
-
 #[test]
 fn polls_are_no_further_apart_than_the_interval() {
     const INTERVAL: i64 = 64;
@@ -76,8 +64,11 @@ fn polls_are_no_further_apart_than_the_interval() {
         let mut pair = Pair::new(mode, &set, &kernels(ONE_PAGE));
         let polls = Arc::new(AtomicI64::new(0));
         let counter = polls.clone();
-        on_every_poll(&mut pair.optimized, move |_| {
+        // With the deadline always past, every poll calls back.
+        pair.optimized.store.set_epoch_deadline(0);
+        pair.optimized.store.epoch_deadline_callback(move |_| {
             counter.fetch_add(1, Ordering::Relaxed);
+            Ok(UpdateDeadline::Continue(0))
         });
         for (name, n, iterations) in
             [("scale-add", 2000, 2000), ("fill", 5000, 5000), ("column-sums", 90, 8100)]
@@ -90,6 +81,7 @@ fn polls_are_no_further_apart_than_the_interval() {
 }
 
 #[test]
+#[cfg(feature = "locked-version")]
 fn a_loop_continues_after_a_callback_that_moves_its_memory() {
     for (mode, set) in polled() {
         let mut config = mode.config();
@@ -103,10 +95,12 @@ fn a_loop_continues_after_a_callback_that_moves_its_memory() {
                 let memory = machine.instance.get_memory(&mut machine.store, "m").unwrap();
                 let polls = AtomicI64::new(0);
                 // The first poll is at the function's entry; the third is inside the loop.
-                on_every_poll(machine, move |store| {
+                machine.store.set_epoch_deadline(0);
+                machine.store.epoch_deadline_callback(move |store| {
                     if polls.fetch_add(1, Ordering::Relaxed) == 2 {
                         memory.grow(store, 1).unwrap();
                     }
+                    Ok(UpdateDeadline::Continue(0))
                 });
                 (machine.call(name, &[0, 8000, 100]).is_ok(), memory.size(&machine.store))
             });

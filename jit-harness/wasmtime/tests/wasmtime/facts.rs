@@ -25,7 +25,7 @@ pub fn fact_lines(dump: &str) -> impl Iterator<Item = &str> {
 /// The facts of the first function that `compile` dumps, but for those that every function has.
 fn dumped_facts(config: &Config, compile: impl Fn(&Engine)) -> Option<Vec<String>> {
     let dump = dumps(config, compile).into_iter().next()?;
-    #[cfg(feature = "replay")]
+    #[cfg(feature = "locked-version")]
     {
         let func = &cranelift_reader::parse_functions(&dump).unwrap()[0];
         fact_lines(&dump)

@@ -3,6 +3,7 @@
 mod command_line;
 mod epochs;
 mod facts;
+mod faults;
 mod fuel;
 mod machine;
 mod memories;
