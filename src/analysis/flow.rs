@@ -49,6 +49,7 @@ pub struct Flow {
     pred_start: Vec<u32>,
     preds: Vec<Edge>,
     dominators: Dominators,
+    reducible: bool,
     pub loops: PrimaryMap<LoopId, Loop>,
 }
 
@@ -165,6 +166,7 @@ impl Flow {
                 stack.extend(self.preds(block).iter().map(|edge| edge.from));
             }
         }
+        self.reducible = irreducible.is_empty();
         for index in irreducible {
             if let Some(id) = self.nodes[index].innermost {
                 self.loops[id].irreducible = true;
@@ -219,6 +221,11 @@ impl Flow {
     /// Every block, each after its dominators and forward predecessors, with loops contiguous.
     pub fn blocks(&self) -> &[Block] {
         &self.blocks
+    }
+
+    /// Whether every cycle has one entry, and so is a loop.
+    pub fn is_reducible(&self) -> bool {
+        self.reducible
     }
 
     /// Whether `block` was analysed.

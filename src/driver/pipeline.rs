@@ -5,7 +5,8 @@ use crate::nest;
 use crate::pass::Pass;
 use crate::transform::unit::{Outcome, Unit};
 use crate::transform::{
-    checks, delete, if_convert, indvars, licm, peel, promote, rotate, thread, unroll, unswitch,
+    checks, delete, dispatch, exits, flags, if_convert, indvars, latch, licm, peel, promote,
+    rotate, thread, unroll, unswitch,
 };
 
 /// One visit of every loop in a unit.
@@ -61,7 +62,11 @@ macro_rules! if_stationary {
 pub const PIPELINE: &[Step] = &[
     // Counters that a front end keeps in stack slots must be parameters before anything counts.
     SLOTS,
+    // State machines, iterators and flags hide counted loops.
+    step(&[Pass::Thread], dispatch::run).outer_first(),
     THREAD,
+    step(&[Pass::IfConvert], flags::run).times(4),
+    step(&[Pass::Checks], exits::run),
     // A loop that only works on fixed cells may go altogether, which beats any copy of it.
     step(&[Pass::Rotate], if_stationary!(rotate::for_hoisting)).kind(Kind::Prepares),
     step(&[Pass::Licm], if_stationary!(licm::run)),
@@ -92,6 +97,7 @@ pub const PIPELINE: &[Step] = &[
     DELETE,
     step(&[Pass::Indvars], indvars::run).times(3),
     step(&[Pass::Rotate], rotate::run),
+    step(&[Pass::Rotate], latch::run),
 ];
 
 #[cfg(test)]

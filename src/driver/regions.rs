@@ -8,13 +8,10 @@ use crate::ir::edges::successors;
 use crate::ir::effects::{Effect, Effects};
 use crate::options::{Level, Options};
 use crate::report::{Note, reasons};
+use crate::transform::unit::{MAX_HEIGHT, MAX_LOOPS};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode};
 use cranelift_entity::{EntitySet, SecondaryMap};
 
-/// Analyses of a nest cost more than linearly in its height, and no schedule spans more loops.
-const MAX_HEIGHT: u32 = 8;
-/// Each rewrite analyses its whole nest again.
-const MAX_LOOPS: u32 = 48;
 /// A loop counts as at least the square of any block's parameters, in units of this many.
 const PARAMETER_UNIT: u32 = 8;
 /// What `budget.loop-size` is at least for a hot loop.

@@ -46,20 +46,28 @@ reasons! {
 }
 
 /// A `brif` whose arms meet again at once.
-struct Diamond {
-    head: Block,
-    join: Block,
+pub struct Diamond {
+    pub head: Block,
+    pub join: Block,
     /// What each arm passes to the join.
-    values: [SmallVec<[Value; 8]>; 2],
+    pub values: [SmallVec<[Value; 8]>; 2],
     /// The instructions of both arms.
-    insts: SmallVec<[Inst; 8]>,
+    pub insts: SmallVec<[Inst; 8]>,
     /// The loads among them, each with the value of the load that it repeats.
     repeats: SmallVec<[(Inst, Value); 2]>,
 }
 
 impl Diamond {
+    /// The diamond that `head` opens, if both of its arms may run whatever the condition.
+    pub fn at(unit: &Unit, id: LoopId, head: Block) -> Option<Diamond> {
+        let (func, flow) = (&*unit.func, &*unit.flow);
+        (func.dfg.insts[terminator(func, head)].opcode() == Opcode::Brif).then_some(())?;
+        let aliases = LazyCell::new(|| Aliases::new(func, flow, unit.effects));
+        diamond(unit, head, arms(unit, id, head)?, || &aliases)
+    }
+
     /// The join's parameters that need a select, each with its two values.
-    fn choices<'a>(&'a self, func: &'a Function) -> impl Iterator<Item = (Value, [Value; 2])> {
+    pub fn choices<'a>(&'a self, func: &'a Function) -> impl Iterator<Item = (Value, [Value; 2])> {
         let pairs = self.values[0].iter().zip(&self.values[1]).map(|(&a, &b)| [a, b]);
         let params = func.dfg.block_params(self.join).iter().copied();
         params.zip(pairs).filter(|(_, [a, b])| a != b)
@@ -265,7 +273,8 @@ fn address_inputs(unit: &Unit, id: LoopId) -> FxHashSet<Value> {
     inputs
 }
 
-fn flatten(func: &mut Function, diamond: &Diamond) {
+/// Runs both arms in the head, and passes selects to the join.
+pub fn flatten(func: &mut Function, diamond: &Diamond) {
     let branch = terminator(func, diamond.head);
     for &inst in &diamond.insts {
         func.layout.remove_inst(inst);

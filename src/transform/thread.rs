@@ -49,8 +49,9 @@ pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
             continue;
         }
         for &edge in flow.preds(join) {
-            let decided = (candidates < MAX_CANDIDATES).then(|| decide(func, edge, join));
-            let Some((onward, args)) = decided.flatten() else { continue };
+            let given = edge.values(func).filter(|_| candidates < MAX_CANDIDATES);
+            let decided = given.and_then(|given| decide(func, edge, &given, join));
+            let Some((onward, args)) = decided else { continue };
             candidates += 1;
             let target = onward.target(func);
             let private = |&other: &Block| {
@@ -61,7 +62,8 @@ pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
             };
             let below: SmallVec<[Block; 2]> =
                 successors(func, join).map(|arm| arm.1).filter(private).take(MAX_ARMS).collect();
-            if legal("thread-values-stay", used_only_below(func, flow, join, &below)) {
+            let is_own = |value| defining_block(func, value) == join;
+            if legal("thread-values-stay", used_only_below(func, flow, join, &below, is_own)) {
                 edge.set(func, target, &as_args(&args));
                 entered.push(target);
             }
@@ -74,7 +76,7 @@ pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
 }
 
 /// Whether `block` is a short join that ends in `brif` or `br_table`.
-fn is_bare_test(func: &Function, flow: &Flow, block: Block) -> bool {
+pub fn is_bare_test(func: &Function, flow: &Flow, block: Block) -> bool {
     flow.preds(block).len() > 1
         && func.dfg.num_block_params(block) != 0
         && matches!(
@@ -84,10 +86,16 @@ fn is_bare_test(func: &Function, flow: &Flow, block: Block) -> bool {
         && func.layout.block_insts(block).nth(MAX_JOIN_INSTS).is_none()
 }
 
-/// The arm that `join` takes when `edge` enters it, and that arm's arguments as the edge names them.
-fn decide(func: &Function, edge: Edge, join: Block) -> Option<(Edge, SmallVec<[Value; 8]>)> {
-    let (params, given) = (func.dfg.block_params(join), edge.values(func)?);
-    let passed = params.iter().zip(&given);
+/// The arm that `join` takes when `edge` leads to it with the values `given`, and that arm's
+/// arguments as the edge names them.
+pub fn decide(
+    func: &Function,
+    edge: Edge,
+    given: &[Value],
+    join: Block,
+) -> Option<(Edge, SmallVec<[Value; 8]>)> {
+    let params = func.dfg.block_params(join);
+    let passed = params.iter().zip(given);
     let mut known: SmallVec<[(Value, u64); 8]> =
         passed.filter_map(|(&param, &arg)| Some((param, value_on(func, edge, arg)?))).collect();
     let look_up = |known: &[(Value, u64)], value| {
@@ -120,13 +128,19 @@ fn value_on(func: &Function, edge: Edge, value: Value) -> Option<u64> {
     }
 }
 
-/// Whether each use of a value of `join` is in it, or dominated by one of `below`.
-fn used_only_below(func: &Function, flow: &Flow, join: Block, below: &[Block]) -> bool {
+/// Whether each use of a `watched` value of `join` is in it, or dominated by one of `below`.
+pub fn used_only_below(
+    func: &Function,
+    flow: &Flow,
+    join: Block,
+    below: &[Block],
+    watched: impl Fn(Value) -> bool,
+) -> bool {
     let exposed = |&&block: &&Block| {
         block != join
             && flow.dominates(join, block)
             && !below.iter().any(|&below| flow.dominates(below, block))
     };
     let insts = flow.blocks().iter().filter(exposed).flat_map(|&b| func.layout.block_insts(b));
-    insts.flat_map(|inst| func.dfg.inst_values(inst)).all(|v| defining_block(func, v) != join)
+    insts.flat_map(|inst| func.dfg.inst_values(inst)).all(|value| !watched(value))
 }

@@ -20,8 +20,13 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+/// Analyses of a nest cost more than linearly in its height, and no schedule spans more loops.
+pub const MAX_HEIGHT: u32 = 8;
+/// Each rewrite analyses its whole nest again.
+pub const MAX_LOOPS: u32 = 48;
+
 reasons! {
-    GROWTH "growth-budget" "it would add {0} instructions, and the function may grow by {1} more",
+    pub GROWTH "growth-budget" "it would add {0} instructions, and the function may grow by {1} more",
         hint "raise `budget.growth`, or use the numeric level";
 }
 

@@ -9,8 +9,8 @@
 //! Cranelift never removes a parameter that only feeds itself, and it sinks and reassociates what
 //! is emitted here, so a rewrite pays only if a header parameter dies. None applies otherwise.
 
-mod exit_test;
 mod live;
+mod retest;
 
 use super::expand::Expander;
 use super::unit::{Outcome, Unit};
@@ -46,7 +46,7 @@ pub fn run_early(unit: &mut Unit, id: LoopId) -> Outcome {
 pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
     let Some(counters) = counters(unit, id) else { return Outcome::nothing() };
     let done = exit_values(unit, id, &counters).or_else(|| merge(unit, id, &counters));
-    let result = done.map(Ok).or_else(|| exit_test::rewrite(unit, id, &counters));
+    let result = done.map(Ok).or_else(|| retest::rewrite(unit, id, &counters));
     result.map_or_else(Outcome::nothing, |result| Outcome::of(Pass::Indvars, result))
 }
 

@@ -6,10 +6,25 @@ use super::super::style::Reduction;
 use super::memory::in_bytes;
 use super::{Cursor, Frame, Lower, Place};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
-use cranelift_codegen::ir::{Block, InstBuilder, Opcode, TrapCode, Value};
+use cranelift_codegen::ir::types::I32;
+use cranelift_codegen::ir::{Block, InstBuilder, JumpTableData, Opcode, TrapCode, Value};
 
 /// What each iteration adds to which places. The counter comes first.
 type Steps = Vec<(Place, Value)>;
+
+/// How the test at the top of a loop is spelled.
+#[derive(Clone, Copy, PartialEq)]
+enum Top {
+    Plain,
+    /// It sets the tag of an `Option`, which a jump table reads.
+    Tag,
+    /// The test and the body are states, between which the header dispatches.
+    States,
+    /// The last iteration also sets a flag, as an inclusive range does.
+    Flag,
+    /// A counter that meets its end exactly also leaves at zero, as a slice iterator does.
+    Null,
+}
 
 impl Lower<'_> {
     pub fn any_loop(&mut self, stmt: &Stmt) {
@@ -137,16 +152,85 @@ impl Lower<'_> {
         self.b.switch_to_block(more);
     }
 
+    /// Goes on in `cases[index]`.
+    fn switch(&mut self, index: Value, cases: [Block; 2]) {
+        let [first, second] = cases.map(|block| self.b.func.dfg.block_call(block, &[]));
+        let default = self.b.func.dfg.block_call(cases[1], &[]);
+        let table = self.b.create_jump_table(JumpTableData::new(default, &[first, second]));
+        self.b.ins().br_table(index, table);
+    }
+
+    /// Opens a loop and its body, with the test spelled as one front end or another would. Returns
+    /// the header and the counter.
+    fn top_test(
+        &mut self,
+        steps: &Steps,
+        test: impl Fn(&mut Self, Value) -> (IntCC, Value, Value),
+    ) -> (Block, Value) {
+        let form = self.random.weighted(&[
+            (20, Top::Plain),
+            (1, Top::Tag),
+            (1, Top::States),
+            (1, Top::Flag),
+            (2, Top::Null),
+        ]);
+        let (state, zero, one) = (self.b.declare_var(I32), self.int(I32, 0), self.int(I32, 1));
+        self.b.def_var(state, zero);
+        let (header, exit) = (self.header(), self.frame().exit);
+        let [tests, passed, failed, join, body] = [(); 5].map(|()| self.b.create_block());
+        let current = self.b.use_var(state);
+        match form {
+            Top::States => self.switch(current, [tests, body]),
+            Top::Flag => _ = self.b.ins().brif(current, exit, &[], tests, &[]),
+            _ => _ = self.b.ins().jump(tests, &[]),
+        }
+        self.b.switch_to_block(tests);
+        let counter = self.get(steps[0].0);
+        let goes_on = test(self, counter);
+        self.test(goes_on, passed, if form == Top::Tag { failed } else { exit });
+        self.b.switch_to_block(passed);
+        match form {
+            Top::Plain => {}
+            Top::Null if goes_on.0 != IntCC::NotEqual => {}
+            Top::Null => {
+                let null = self.int(self.style.index, 0);
+                self.proceed_while((IntCC::NotEqual, counter, null), exit);
+            }
+            Top::Flag => {
+                let next = self.add(counter, steps[0].1);
+                let more = test(self, next);
+                self.test(more, body, failed);
+                self.b.switch_to_block(failed);
+                self.b.def_var(state, one);
+                self.fall_into(body);
+            }
+            Top::Tag => {
+                self.b.def_var(state, one);
+                self.b.ins().jump(join, &[]);
+                self.b.switch_to_block(failed);
+                self.b.def_var(state, zero);
+                self.fall_into(join);
+                let tag = self.b.use_var(state);
+                self.switch(tag, [exit, body]);
+                self.b.switch_to_block(body);
+            }
+            Top::States => {
+                self.b.def_var(state, one);
+                self.b.ins().jump(header, &[]);
+                self.b.switch_to_block(body);
+                self.b.def_var(state, zero);
+            }
+        }
+        (header, self.get(steps[0].0))
+    }
+
     fn top_tested(
         &mut self,
         stmt: &Stmt,
         steps: &Steps,
-        test: impl FnOnce(&mut Self, Value) -> (IntCC, Value, Value),
+        test: impl Fn(&mut Self, Value) -> (IntCC, Value, Value),
     ) {
-        let (header, exit) = (self.header(), self.frame().exit);
-        let counter = self.get(steps[0].0);
-        let test = test(self, counter);
-        self.proceed_while(test, exit);
+        let (header, counter) = self.top_test(steps, test);
         self.frame().back_edge = Some((header, steps.clone()));
         self.iteration(&stmt.bodies[0]);
         let checked = matches!(&stmt.kind, Kind::Counted(counted) if counted.unsigned);
