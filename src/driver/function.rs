@@ -3,21 +3,20 @@
 use super::budget::{Budget, Size};
 use super::isolate::isolate;
 use super::pipeline::PIPELINE;
+use super::regions::Choice;
 use super::steps::{EFFORT, Progress, locate, run_steps};
-use crate::analysis::flow::{Flow, LoopId};
+use crate::analysis::flow::Flow;
 use crate::ir::flags;
 use crate::ir::normalize::drop_weak_readonly;
 use crate::pass::Pass;
 use crate::report::{Note, Remark, Report, reasons};
 use crate::transform::snapshot::Snapshot;
-use crate::transform::unit::{Scratch, Setting, Unit};
+use crate::transform::unit::{GROWTH, Scratch, Setting, Unit};
 use cranelift_codegen::ir::Function;
 use cranelift_entity::EntitySet;
 
 reasons! {
     CROWDED "flags-table-crowded" "the function has so many kinds of memory access that Cranelift's table of flags could overflow";
-    OVERGROWN "growth-budget" "it would add {0} instructions, and the function may grow by {1} more",
-        hint "raise `budget.growth`, or use the numeric level";
     SLIGHT "slight-gain" "the function may recurse, and this gain does not pay for measuring its frame",
         hint "if it cannot recurse, state `may-recurse false`";
 }
@@ -32,7 +31,9 @@ pub struct Attempt<'a> {
     pub budget: &'a mut Budget,
     /// How many rewrites `limit` still allows.
     pub allowed: u32,
-    /// Whether a nest that no profile calls hot is kept only for one of the [`CLEAR_GAINS`].
+    /// Whether a nest that no profile calls hot is spared the steps that only polish.
+    pub frugal: bool,
+    /// Whether such a nest is kept only for one of the [`CLEAR_GAINS`].
     pub choosy: bool,
 }
 
@@ -45,16 +46,17 @@ pub struct Workspace {
 }
 
 impl Attempt<'_> {
-    /// Optimizes the nests at `roots`. If it returns false, no nest gained, and `func` may be left
+    /// Optimizes the chosen nests. If it returns false, no nest gained, and `func` may be left
     /// in any state.
     pub fn run(
         &mut self,
         func: &mut Function,
         flow: &Flow,
-        roots: &[LoopId],
+        choice: &Choice,
         work: &mut Workspace,
         report: &mut Report,
     ) -> bool {
+        let roots = &choice.roots[..];
         let isolation = isolate(func, flow, roots, self.setting.target.pointer);
         let (mut changed, mut fragile) = (EntitySet::new(), None);
         let mut blocks = Vec::new();
@@ -90,6 +92,8 @@ impl Attempt<'_> {
                 report,
                 budget: self.budget,
                 allowed: self.allowed,
+                frugal: self.frugal && !hot,
+                passed_over: &choice.passed_over,
                 start,
                 gained: false,
             };
@@ -102,7 +106,7 @@ impl Attempt<'_> {
                 None
             } else if self.budget.headroom(start, after).is_none() {
                 let added = after.insts.saturating_sub(start.insts);
-                Some(OVERGROWN.with(added as u64, headroom as u64))
+                Some(GROWTH.with(added as u64, headroom as u64))
             } else if self.choosy && !hot && !report.applied_since(mark).any(clear) {
                 Some(SLIGHT.note())
             } else {

@@ -21,6 +21,7 @@ use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::settings::OptLevel;
 use function::{Attempt, Workspace};
+use regions::Choice;
 use stack::Frames;
 use std::fmt;
 use steps::{EFFORT, locate, verify};
@@ -69,28 +70,34 @@ impl Optimizer {
     /// Optimizes `func`, relying on `facts`.
     pub fn run_with(&mut self, func: &mut Function, facts: &Facts) -> Report {
         let mut report = Report::default();
-        let roots = self.choose(func, facts, &mut report);
-        if !roots.is_empty() {
-            self.optimize(func, facts, &roots, &mut report);
+        let choice = self.choose(func, facts, &mut report);
+        if !choice.roots.is_empty() {
+            self.optimize(func, facts, &choice, &mut report);
         }
+        self.conclude(func, &report);
+        report
+    }
+
+    fn conclude(&mut self, func: &Function, report: &Report) {
         if self.options.limit != u32::MAX {
             self.rewrites += report.rewrites;
         }
         if self.options.verify != 0 {
             verify(func, &self.target, "cleaning up");
         }
-        report
     }
 
     /// Describes each loop of `func` and the evolution of its values, as text for people.
     pub fn analyze(&mut self, func: &Function, facts: &Facts) -> String {
         let (mut text, mut report) = (String::new(), Report::default());
-        let roots = self.choose(func, facts, &mut report);
-        if !roots.is_empty() {
+        let choice = self.choose(func, facts, &mut report);
+        if !choice.roots.is_empty() {
             let (effects, func) = (Effects::new(func, facts), &mut func.clone());
             let setting =
                 Setting { effects: &effects, options: &self.options, target: &self.target };
-            for region in isolate::isolate(func, &self.flow, &roots, self.target.pointer).regions {
+            for region in
+                isolate::isolate(func, &self.flow, &choice.roots, self.target.pointer).regions
+            {
                 let mut growth = 0;
                 let unit = Unit::new(func, &region, setting, &mut self.work.scratch, &mut growth);
                 text += &scev::describe(&mut unit.scev());
@@ -102,16 +109,22 @@ impl Optimizer {
         text
     }
 
-    /// Finds the loops, and returns the outermost that are worth working on.
-    fn choose(&mut self, func: &Function, facts: &Facts, report: &mut Report) -> Vec<LoopId> {
+    /// Computes `flow` and lists the loops, unless the function is cold or plainly has none.
+    fn find_loops(&mut self, func: &Function, facts: &Facts, report: &mut Report) -> bool {
         let worth_a_look = !facts.cold && regions::may_have_loops(func);
-        let Some(entry) = func.layout.entry_block().filter(|_| worth_a_look) else {
-            return Vec::new();
-        };
+        let Some(entry) = func.layout.entry_block().filter(|_| worth_a_look) else { return false };
         self.flow.compute(func, entry, |_| false);
+        let header = |id: LoopId| self.flow.loops[id].header;
+        report.loops = self.flow.loops.values().map(|l| (l.header, l.parent.map(header))).collect();
+        true
+    }
+
+    /// Finds the outermost loops that are worth working on.
+    fn choose(&mut self, func: &Function, facts: &Facts, report: &mut Report) -> Choice {
+        if !self.find_loops(func, facts, report) {
+            return Choice::default();
+        }
         let flow = &self.flow;
-        let header = |id: LoopId| flow.loops[id].header;
-        report.loops = flow.loops.values().map(|l| (l.header, l.parent.map(header))).collect();
         let choice = regions::choose(func, flow, &Effects::new(func, facts), &self.options);
         let unoptimized = self.target.flags.opt_level() == OptLevel::None;
         let warning =
@@ -119,7 +132,7 @@ impl Optimizer {
         for &(id, note) in warning.iter().chain(&choice.refused) {
             self.refuse(func, id, note, report);
         }
-        choice.roots
+        choice
     }
 
     fn refuse(&self, func: &Function, id: LoopId, note: Note, report: &mut Report) {
@@ -128,31 +141,33 @@ impl Optimizer {
         report.remarks.push(Remark { pass: None, applied: false, header, srcloc, note });
     }
 
-    /// If the frame grows too large, it tries again without the transforms that copy loops.
+    /// If the frame grows too large, a kernel gets another try without the transforms that copy loops.
     fn optimize(
         &mut self,
         func: &mut Function,
         facts: &Facts,
-        roots: &[LoopId],
+        choice: &Choice,
         report: &mut Report,
     ) {
         let size = Size::of(func, self.flow.blocks());
         let mut budget = Budget::new(size, facts, &self.options);
         let recursive = stack::may_recurse(func, facts);
-        let choosy = recursive && regions::is_choosy(func, facts, &self.options);
+        let frugal = regions::is_frugal(func, facts, &self.options);
+        let choosy = recursive && frugal;
         let (original, mut original_frame) = (func.clone(), None);
-        let cheap = recursive.then(|| self.options.restricted_to(Level::Cheap)).flatten();
+        let cheap =
+            (recursive && !frugal).then(|| self.options.restricted_to(Level::Cheap)).flatten();
         for options in [&self.options].into_iter().chain(&cheap) {
             // Measuring compiles the original, and a result that may be twice its size.
             if recursive && !budget.spend(3 * size.insts) {
-                roots.iter().for_each(|&id| self.refuse(func, id, EFFORT.note(), report));
+                choice.roots.iter().for_each(|&id| self.refuse(func, id, EFFORT.note(), report));
                 return;
             }
             let effects = Effects::new(func, facts);
             let setting = Setting { effects: &effects, options, target: &self.target };
             let (allowed, mark) = (options.limit.saturating_sub(self.rewrites), report.mark());
-            let mut attempt = Attempt { setting, budget: &mut budget, allowed, choosy };
-            if !attempt.run(func, &self.flow, roots, &mut self.work, report) {
+            let mut attempt = Attempt { setting, budget: &mut budget, allowed, frugal, choosy };
+            if !attempt.run(func, &self.flow, choice, &mut self.work, report) {
                 *func = original;
                 return;
             }

@@ -25,6 +25,10 @@ pub enum Kind {
     Edits,
     /// Its rewrite is undone unless another follows.
     Prepares,
+    /// It saves about a cycle, which in most loops of a program is not worth looking for.
+    Polishes,
+    /// It is offered even the loops that are finished.
+    Lowers,
     /// The nest tier, which takes far longer than the other steps.
     Schedules,
 }
@@ -95,8 +99,8 @@ pub const PIPELINE: &[Step] = &[
     step(&[Pass::IfConvert], if_convert::run).times(3),
     // Hoisting and promotion leave loops that only count.
     DELETE,
-    step(&[Pass::Indvars], indvars::run).times(3),
-    step(&[Pass::Rotate], rotate::run),
+    step(&[Pass::Indvars], indvars::run).times(3).kind(Kind::Polishes),
+    step(&[Pass::Rotate], rotate::run).kind(Kind::Polishes),
     step(&[Pass::Rotate], latch::run),
 ];
 

@@ -2,6 +2,7 @@
 
 use crate::analysis::flow::{Flow, LoopId};
 use crate::analysis::frequency;
+use crate::analysis::remainder::is_remainder;
 use crate::analysis::survey::is_cold;
 use crate::facts::Facts;
 use crate::ir::edges::successors;
@@ -29,6 +30,8 @@ reasons! {
     SELDOM "seldom-reached" "so many branches lead past the loop that it seems to run less than once in {0} calls",
         hint "mark the unlikely branches cold, raise `budget.rarity`, or use the numeric level";
     NEGLIGIBLE "cold-in-profile" "the profile gives the loop less than a thousandth of the run time";
+    REMAINDER "remainder-loop" "the loop seems only to finish one that another compiler unrolled or vectorized",
+        hint "if it is hot, give a profile";
     IRREDUCIBLE "irreducible" "the loop holds a cycle with two entries";
     HANDLER_ADDRESS "handler-address" "the function takes the address of an exception handler";
 }
@@ -43,9 +46,12 @@ pub fn may_have_loops(func: &Function) -> bool {
 }
 
 /// The outermost loops that fit the budgets and may gain.
+#[derive(Default)]
 pub struct Choice {
     pub roots: Vec<LoopId>,
-    /// The loops that were passed over, and why.
+    /// The headers of the loops inside those that run too little to be worked on by themselves.
+    pub passed_over: EntitySet<Block>,
+    /// The loops that were refused or passed over, and why.
     pub refused: Vec<(LoopId, Note)>,
 }
 
@@ -96,14 +102,18 @@ fn scan(func: &Function, flow: &Flow, effects: &Effects) -> SecondaryMap<LoopId,
     all
 }
 
-/// Whether the function is part of a program, where most loops are not worth their compile time.
-pub fn is_choosy(func: &Function, facts: &Facts, options: &Options) -> bool {
-    let large = func.dfg.num_insts() > LARGE_FUNCTION || facts.module_share.is_some();
-    large && options.level < Level::Numeric && !options.forced()
+/// Whether the function is part of a program, and not a kernel on its own.
+fn is_in_program(func: &Function, facts: &Facts) -> bool {
+    func.dfg.num_insts() > LARGE_FUNCTION || facts.module_share.is_some()
+}
+
+/// Whether most of the function's loops are taken not to be worth their compile time.
+pub fn is_frugal(func: &Function, facts: &Facts, options: &Options) -> bool {
+    is_in_program(func, facts) && options.level < Level::Numeric && !options.forced()
 }
 
 pub fn choose(func: &Function, flow: &Flow, effects: &Effects, options: &Options) -> Choice {
-    let mut choice = Choice { roots: Vec::new(), refused: Vec::new() };
+    let mut choice = Choice::default();
     let contents = scan(func, flow, effects);
     let names_handler = !func.dfg.exception_tables.is_empty()
         && (flow.blocks().iter().flat_map(|&block| func.layout.block_insts(block)))
@@ -119,16 +129,22 @@ pub fn choose(func: &Function, flow: &Flow, effects: &Effects, options: &Options
         let worth = entries[id] * frequency::REPEATS.powi(flow.loops[id].height as i32 - 1);
         worth * (options.rarity as f32) < 1.0
     };
+    let in_program = is_in_program(func, effects.facts) && !options.forced();
     let mut covered = EntitySet::<LoopId>::new();
     for (id, info) in flow.loops.iter() {
         let Contents { size, loops, opaque_call, described_call } = contents[id];
         let hot = effects.facts.is_hot(info.header);
         let max_size = options.max_loop_size.max(if hot { HOT_LOOP_SIZE } else { 0 });
+        let is_guessed = !effects.facts.loop_hints.contains_key(&info.header);
+        let too_brief = || match is_guessed {
+            true => (in_program && is_remainder(func, flow, id)).then(|| REMAINDER.note()),
+            false => effects.facts.is_negligible(info.header).then(|| NEGLIGIBLE.note()),
+        };
         let refusal = if info.parent.is_some_and(|parent| covered.contains(parent)) {
             covered.insert(id);
-            continue;
-        } else if effects.facts.is_negligible(info.header) {
-            NEGLIGIBLE.note()
+            let Some(note) = too_brief() else { continue };
+            choice.passed_over.insert(info.header);
+            note
         } else if names_handler {
             HANDLER_ADDRESS.note()
         } else if info.irreducible {
@@ -141,8 +157,10 @@ pub fn choose(func: &Function, flow: &Flow, effects: &Effects, options: &Options
             TOO_MANY.with(loops.into(), MAX_LOOPS.into())
         } else if let Some(call) = opaque_call.filter(|_| !thorough && !hot && !described_call) {
             OPAQUE_CALL.at(call)
-        } else if choosy && !effects.facts.loop_hints.contains_key(&info.header) && seldom(id) {
+        } else if choosy && is_guessed && seldom(id) {
             SELDOM.with(options.rarity.into(), 0)
+        } else if let Some(note) = too_brief() {
+            note
         } else {
             covered.insert(id);
             choice.roots.push(id);

@@ -9,6 +9,7 @@ use crate::transform::unit::{Outcome, Unit};
 use cranelift_codegen::ir::{Block, Function, SourceLoc};
 use cranelift_codegen::print_errors::pretty_verifier_error;
 use cranelift_codegen::verify_function;
+use cranelift_entity::EntitySet;
 use smallvec::SmallVec;
 
 reasons! {
@@ -26,6 +27,10 @@ pub struct Progress<'a> {
     pub budget: &'a mut Budget,
     /// The number of rewrites at which the report is full.
     pub allowed: u32,
+    /// Whether to leave out the steps that only polish.
+    pub frugal: bool,
+    /// The input's loops that are changed only along with a loop around them.
+    pub passed_over: &'a EntitySet<Block>,
     /// The unit's size before the first step.
     pub start: Size,
     /// Whether a rewrite has gained something, and not only prepared for another.
@@ -35,7 +40,8 @@ pub struct Progress<'a> {
 pub fn run_steps(steps: &[Step], unit: &mut Unit, progress: &mut Progress) {
     // The steps that have found nothing since the last rewrite, and so would find nothing again.
     let mut idle = SmallVec::<[&Step; 32]>::new();
-    for step in steps {
+    let frugal = progress.frugal;
+    for step in steps.iter().filter(|step| !frugal || step.kind != Kind::Polishes) {
         if idle.iter().any(|earlier| std::ptr::fn_addr_eq(earlier.run, step.run)) {
             continue;
         }
@@ -58,7 +64,10 @@ fn run_step(step: &Step, unit: &mut Unit, progress: &mut Progress) {
         for _ in 0..step.repeats {
             let history = unit.history(header);
             let Some(id) = unit.flow.headed_by(header) else { break };
-            if history.finished || progress.report.rewrites >= progress.allowed {
+            let is_done = history.finished || progress.passed_over.contains(history.origin);
+            if (is_done && step.kind != Kind::Lowers)
+                || progress.report.rewrites >= progress.allowed
+            {
                 break;
             }
             let outcome = match step.kind == Kind::Schedules && !can_schedule(unit, id, progress) {

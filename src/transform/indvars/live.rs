@@ -15,10 +15,14 @@ pub struct Live<'a> {
 }
 
 impl<'a> Live<'a> {
+    pub fn new(unit: &'a Unit, id: LoopId) -> Self {
+        Live { unit, id, values: FxHashSet::default() }
+    }
+
     /// What the loop's effects and branch conditions need, leaving out one branch.
     pub fn of_effects(unit: &'a Unit, id: LoopId, without: Option<Inst>) -> Self {
         let func = &*unit.func;
-        let mut live = Live { unit, id, values: FxHashSet::default() };
+        let mut live = Live::new(unit, id);
         for inst in unit.flow.insts(func, id).filter(|&inst| Some(inst) != without) {
             if !unit.effects.of(func, inst).is_removable() {
                 func.dfg.inst_args(inst).iter().for_each(|&value| live.add(value));
@@ -42,6 +46,15 @@ impl<'a> Live<'a> {
     }
 
     pub fn add(&mut self, value: Value) {
+        self.close(value, true);
+    }
+
+    /// Like [`add`](Live::add), but leaves out the addresses that the value is loaded from.
+    pub fn add_data(&mut self, value: Value) {
+        self.close(value, false);
+    }
+
+    fn close(&mut self, value: Value, addresses: bool) {
         let (func, flow) = (&*self.unit.func, &*self.unit.flow);
         let mut pending: SmallVec<[Value; 16]> = smallvec![value];
         while let Some(value) = pending.pop() {
@@ -52,6 +65,8 @@ impl<'a> Live<'a> {
                 ValueDef::Param(block, index) => {
                     pending.extend(flow.preds(block).iter().filter_map(|e| e.value(func, index)));
                 }
+                ValueDef::Result(inst, _)
+                    if !addresses && func.dfg.insts[inst].opcode().can_load() => {}
                 def => pending.extend_from_slice(func.dfg.inst_args(def.unwrap_inst())),
             }
         }

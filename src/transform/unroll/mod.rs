@@ -27,6 +27,9 @@ use cranelift_codegen::ir::{Block, Inst, InstBuilder, Opcode, Value, types};
 use simulate::{Run, Stop, simulate};
 use smallvec::SmallVec;
 
+/// Entering and leaving are much of the cost of a loop that runs at most this often.
+const SHORT_LOOP: usize = 16;
+
 reasons! {
     UNROLLED "unrolled" "unrolled fully, to {0} instructions where the loop would have run {1}";
     TOO_COSTLY "unroll-too-costly"
@@ -86,7 +89,11 @@ fn most_allowed(options: &Options) -> u64 {
 
 fn pays(run: &Run, options: &Options) -> bool {
     let saved = run.rolled.saturating_sub(run.unrolled);
-    if saved * 100 >= run.rolled * u64::from(options.unroll_percent_saved) {
+    // In a longer loop, counting and addressing hide behind the work, so saving them gains little.
+    let hidden = if run.iterations.len() > SHORT_LOOP { run.overhead } else { 0 };
+    if saved.saturating_sub(hidden) * 100
+        >= (run.rolled - hidden) * u64::from(options.unroll_percent_saved)
+    {
         return run.unrolled <= most_allowed(options);
     }
     // Copies that keep every test are no better than the loop.

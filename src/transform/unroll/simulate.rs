@@ -14,6 +14,7 @@ use crate::ir::flags::is_plain_load;
 use crate::ir::fold::{arm_taken, evaluate, is_word, mask};
 use crate::ir::{defining_inst, terminator};
 use crate::mutants::legal;
+use crate::transform::indvars::Live;
 use crate::transform::unit::Unit;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Value};
@@ -43,6 +44,8 @@ pub struct Run {
     pub iterations: Vec<Iteration>,
     /// The instructions that the loop executes.
     pub rolled: u64,
+    /// Those of them that only count or compute addresses.
+    pub overhead: u64,
     /// The instructions left after unrolling.
     pub unrolled: u64,
 }
@@ -89,6 +92,8 @@ struct Simulator<'a> {
     values: FxHashMap<Value, Known>,
     nodes: Vec<Node>,
     rolled: u64,
+    /// How often each pure instruction was charged to `rolled`.
+    charged: FxHashMap<Inst, u64>,
     /// The cost of the nodes that are needed whatever follows.
     certain: u64,
     steps: u64,
@@ -96,8 +101,9 @@ struct Simulator<'a> {
 
 /// `bound` is an exit that is sure to be taken, if it is reached, after that many back edges.
 pub fn simulate(unit: &Unit, id: LoopId, bound: Option<(u64, Edge)>) -> Result<Run, Stop> {
-    let (values, nodes) = Default::default();
-    let mut simulator = Simulator { unit, id, values, nodes, rolled: 0, certain: 0, steps: 0 };
+    let (values, nodes, charged) = Default::default();
+    let mut simulator =
+        Simulator { unit, id, values, nodes, charged, rolled: 0, certain: 0, steps: 0 };
     let mut iterations = Vec::new();
     let (mut entering, back_edge) = (unit.flow.entry(id), unit.flow.back_edge(id));
     loop {
@@ -123,6 +129,7 @@ pub fn simulate(unit: &Unit, id: LoopId, bound: Option<(u64, Edge)>) -> Result<R
             return Ok(Run {
                 iterations,
                 rolled: simulator.rolled,
+                overhead: simulator.overhead(),
                 unrolled: simulator.live_cost(),
             });
         }
@@ -221,6 +228,9 @@ impl Simulator<'_> {
         let opcode = func.dfg.insts[inst].opcode();
         let cost = u32::from(!invariant && !matches!(opcode, Opcode::Jump | Opcode::Ireduce));
         self.rolled += u64::from(cost);
+        if cost != 0 && matches!(effect, Effect::Pure) {
+            *self.charged.entry(inst).or_default() += 1;
+        }
         let results = func.dfg.inst_results(inst);
         if let Some(known) = self.fold(inst, &args).or_else(|| self.load(inst, &args)) {
             let is_int = is_word(func.dfg.value_type(results[0]));
@@ -334,6 +344,31 @@ impl Simulator<'_> {
         let known = Known { invariant: true, ..known };
         self.values.insert(value, known);
         known
+    }
+
+    /// The rolled cost of the pure instructions that only lead to addresses and to the loop's exits.
+    /// A constant index into a stack slot lets it be promoted, so with slots nothing is overhead.
+    fn overhead(&self) -> u64 {
+        let (unit, func) = (self.unit, &*self.unit.func);
+        let mut data = Live::new(unit, self.id);
+        Live::leaving(unit, self.id).into_iter().for_each(|leaving| data.add_data(leaving.2));
+        for &block in unit.flow.body(self.id) {
+            let leaves = successors(func, block).any(|edge| !unit.flow.contains(self.id, edge.1));
+            for inst in func.layout.block_insts(block) {
+                let args = func.dfg.inst_args(inst);
+                let used = match unit.effects.of(func, inst) {
+                    Effect::Pure | Effect::Load(_) => &[],
+                    Effect::Branch if leaves => &[],
+                    Effect::Store(_) => &args[..1],
+                    _ => args,
+                };
+                used.iter().for_each(|&value| data.add_data(value));
+            }
+        }
+        let is_overhead = |inst| !func.dfg.inst_results(inst).iter().any(|&value| data.has(value));
+        let overhead =
+            self.charged.iter().filter(|entry| is_overhead(*entry.0)).map(|entry| entry.1);
+        if func.sized_stack_slots.is_empty() { overhead.sum() } else { 0 }
     }
 
     fn live_cost(&mut self) -> u64 {
