@@ -83,7 +83,7 @@ mod target;
 mod transform;
 
 pub use driver::Optimizer;
-pub use facts::{Callee, Extent, Facts, LoopHint, Place, Source};
+pub use facts::{Callee, Extent, Facts, LoopHint, NamedCallees, Place, Source};
 pub use options::{Level, Options, SettingError};
 pub use pass::Pass;
 pub use report::{Remark, Report};

@@ -5,7 +5,7 @@ use crate::nest;
 use crate::pass::Pass;
 use crate::transform::unit::{Outcome, Unit};
 use crate::transform::{
-    checks, delete, dispatch, exits, flags, if_convert, indvars, latch, licm, peel, promote,
+    checks, delete, dispatch, exits, flags, fma, if_convert, indvars, latch, licm, peel, promote,
     rotate, thread, unroll, unswitch,
 };
 
@@ -102,6 +102,7 @@ pub const PIPELINE: &[Step] = &[
     step(&[Pass::Indvars], indvars::run).times(3).kind(Kind::Polishes),
     step(&[Pass::Rotate], rotate::run).kind(Kind::Polishes),
     step(&[Pass::Rotate], latch::run),
+    step(&[Pass::Fma], fma::run).kind(Kind::Lowers),
 ];
 
 #[cfg(test)]

@@ -1,6 +1,9 @@
 //! What the embedder knows and permits beyond what CLIF says.
 
+mod named;
 mod text;
+
+pub use named::NamedCallees;
 
 use cranelift_codegen::ir::{AliasRegion, Block, FuncRef, GlobalValue, Value};
 
@@ -139,6 +142,7 @@ pub struct Facts {
     pub(crate) polls: Vec<FuncRef>,
     pub(crate) faults_are_fatal: bool,
     pub(crate) reassociate_floats: bool,
+    pub(crate) fuse_multiply_add: bool,
     pub(crate) drop_spectre_guards: bool,
     pub(crate) memory_libcalls: bool,
     pub(crate) module_share: Option<(u64, u64)>,
@@ -215,6 +219,12 @@ impl Facts {
     /// Permits float sums to be added in another order, which changes their rounding.
     pub fn reassociate_floats(&mut self) -> &mut Self {
         self.reassociate_floats = true;
+        self
+    }
+
+    /// Permits a float product and a sum to become one `fma`, which rounds once.
+    pub fn fuse_multiply_add(&mut self) -> &mut Self {
+        self.fuse_multiply_add = true;
         self
     }
 

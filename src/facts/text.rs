@@ -66,7 +66,7 @@ impl Facts {
     /// | `module-share PART WHOLE` | [`module_share`](Facts::module_share) |
     /// | `may-recurse true\|false` | [`may_recurse`](Facts::may_recurse) |
     /// | `loop-hint block1 SHARE TRIPS` | [`loop_hint`](Facts::loop_hint) |
-    /// | `cold`, `faults-are-fatal`, `reassociate-floats`, `drop-spectre-guards`, `memory-libcalls` | The same names |
+    /// | `cold`, `faults-are-fatal`, `reassociate-floats`, `fuse-multiply-add`, `drop-spectre-guards`, `memory-libcalls` | The same names |
     ///
     /// `BASE` and `LENGTH` are a number or `paramN`, then `->OFFSET` or `->OFFSET:regionN` for
     /// each load.
@@ -123,6 +123,7 @@ impl Facts {
             ["cold"] => self.cold(),
             ["faults-are-fatal"] => self.faults_are_fatal(),
             ["reassociate-floats"] => self.reassociate_floats(),
+            ["fuse-multiply-add"] => self.fuse_multiply_add(),
             ["drop-spectre-guards"] => self.drop_spectre_guards(),
             ["memory-libcalls"] => self.memory_libcalls(),
             _ => return expected(None, "a known fact with its arguments", line.trim()),
@@ -187,6 +188,7 @@ impl fmt::Display for Facts {
             (self.cold, "cold"),
             (self.faults_are_fatal, "faults-are-fatal"),
             (self.reassociate_floats, "reassociate-floats"),
+            (self.fuse_multiply_add, "fuse-multiply-add"),
             (self.drop_spectre_guards, "drop-spectre-guards"),
             (self.memory_libcalls, "memory-libcalls"),
         ]

@@ -9,6 +9,7 @@ pub mod exit_test;
 pub mod exits;
 pub mod expand;
 pub mod flags;
+pub mod fma;
 pub mod if_convert;
 pub mod indvars;
 pub mod invariant;
