@@ -90,6 +90,8 @@ options! {
         "What that saving adds to the threshold.";
     peel_max_iterations "peel.max-iterations" = 2 / 4, max 64,
         "The most iterations that are peeled from one loop.";
+    inline_max_size "inline.max-size" = 80 / 200, max 2000,
+        "The most instructions in a callee that is inlined, with its own callees.";
     search_warm_up "search.warm-up" = 16 / 0, max 1024,
         "A loop that may end early runs this many iterations before it tries its fast copy.";
     max_loop_size "budget.loop-size" = 1500 / 4000, max 20_000,

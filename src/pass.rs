@@ -57,6 +57,7 @@ passes! {
     Vectorize "vectorize" Default "Runs iterations of an inner or outer loop in vector lanes.",
     PartialUnroll "partial-unroll" Default "Unrolls a counted loop by a small factor, with a remainder.",
     Thread "thread" Cheap "Sends an edge past a branch whose outcome it decides.",
+    Inline "inline" Default "Inlines the small callees that block a loop, when their bodies are given.",
     Fma "fma" Cheap "Fuses float products with sums, when that is permitted.",
 }
 

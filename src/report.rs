@@ -156,6 +156,14 @@ impl Report {
         }
     }
 
+    /// Puts the decisions of an earlier call on the same function, such as
+    /// [`Optimizer::inline`](crate::Optimizer::inline), in front of these.
+    pub fn after(mut self, earlier: Report) -> Report {
+        self.remarks.splice(0..0, earlier.remarks);
+        self.rewrites += earlier.rewrites;
+        self
+    }
+
     /// The decisions, in the order they were taken.
     pub fn remarks(&self) -> &[Remark] {
         &self.remarks

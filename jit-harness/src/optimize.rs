@@ -4,7 +4,7 @@ use crate::case::{Case, CaseFunction};
 use crate::failure::{Failure, FailureKind};
 use crate::panics;
 use anyhow::{Result, anyhow};
-use cranelift_codegen::ir::Function;
+use cranelift_codegen::ir::{FuncRef, Function};
 use cranelift_codegen::isa::TargetIsa;
 use looplift::{Optimizer, Options, Report};
 
@@ -17,14 +17,36 @@ pub struct Optimized {
 
 /// Optimizes every function of a verified case with one [`Optimizer`], and verifies the results.
 pub fn optimize(case: &Case, options: &Options, isa: &dyn TargetIsa) -> Result<Optimized, Failure> {
+    optimize_first(case.functions.len(), case, options, isa)
+}
+
+/// Like [`optimize`], for the first `count` functions.
+pub fn optimize_first(
+    count: usize,
+    case: &Case,
+    options: &Options,
+    isa: &dyn TargetIsa,
+) -> Result<Optimized, Failure> {
     let mut optimizer = Optimizer::with_options(isa, options.clone());
     let mut optimized = Optimized::default();
-    for function in &case.functions {
+    for function in &case.functions[..count] {
         let mut func = function.func.clone();
         let fail = |kind, message| {
             Failure::new(kind, case, function.line, format!("{}: {message}", function.func.name))
         };
-        let report = panics::catch(|| optimizer.run_with(&mut func, &function.facts))
+        let run = || {
+            let body = |caller: &Function, callee: FuncRef| {
+                let name =
+                    caller.dfg.ext_funcs[callee].name.display(Some(&caller.params)).to_string();
+                case.functions
+                    .iter()
+                    .map(|other| &other.func)
+                    .find(|func| func.name.to_string() == name)
+            };
+            let inlined = case.inlines.then(|| optimizer.inline(&mut func, &function.facts, body));
+            optimizer.run_with(&mut func, &function.facts).after(inlined.unwrap_or_default())
+        };
+        let report = panics::catch(run)
             .map_err(|panic| fail(FailureKind::Panic, format!("looplift panicked at {panic}")))?;
         panics::catch(|| cranelift_codegen::verify_function(&func, isa))
             .and_then(|result| result.map_err(|errors| errors.0[0].to_string()))

@@ -2,6 +2,7 @@
 
 mod budget;
 mod function;
+mod inline;
 mod isolate;
 mod pipeline;
 mod regions;
@@ -13,14 +14,16 @@ use crate::analysis::scev;
 use crate::facts::Facts;
 use crate::ir::effects::Effects;
 use crate::options::{Level, Options};
+use crate::pass::Pass;
 use crate::report::{Note, Remark, Report, reasons};
 use crate::target::Target;
 use crate::transform::unit::{Setting, Unit};
 use budget::{Budget, Size};
-use cranelift_codegen::ir::Function;
+use cranelift_codegen::ir::{FuncRef, Function};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::settings::OptLevel;
 use function::{Attempt, Workspace};
+use inline::Inliner;
 use regions::Choice;
 use stack::Frames;
 use std::fmt;
@@ -74,6 +77,30 @@ impl Optimizer {
         if !choice.roots.is_empty() {
             self.optimize(func, facts, &choice, &mut report);
         }
+        self.conclude(func, &report);
+        report
+    }
+
+    /// Inlines the small callees that keep `func`'s innermost loops from being optimized. Call it
+    /// before gathering the facts for [`run_with`](Optimizer::run_with), which must cover the inlined
+    /// code too. Inlined code has no frame of its own, and takes the call's source location.
+    ///
+    /// `bodies` gives the function that a reference names, in `func` or in a body that it gave. A
+    /// body must pass the verifier, and number its alias regions' `user_id`s as `func` does. If it
+    /// uses a shared region, `func` must declare that region and `facts` must call it shared.
+    pub fn inline<'a>(
+        &mut self,
+        func: &mut Function,
+        facts: &Facts,
+        bodies: impl Fn(&Function, FuncRef) -> Option<&'a Function>,
+    ) -> Report {
+        let mut report = Report::default();
+        if !self.options.is_enabled(Pass::Inline) || !self.find_loops(func, facts, &mut report) {
+            return report;
+        }
+        let (options, pointer) = (&self.options, self.target.pointer);
+        let inliner = Inliner { bodies: &bodies, facts, options, pointer };
+        inliner.run(func, &mut self.flow, options.limit.saturating_sub(self.rewrites), &mut report);
         self.conclude(func, &report);
         report
     }

@@ -133,7 +133,8 @@ mod tests {
             let first = PIPELINE.iter().position(runs(first)).unwrap();
             assert!(PIPELINE[first + 1..].iter().any(runs(second)), "{reason}");
         }
-        for &pass in Pass::ALL {
+        // Inlining has an entry point of its own.
+        for &pass in Pass::ALL.iter().filter(|&&pass| pass != Pass::Inline) {
             assert!(PIPELINE.iter().any(runs(pass)), "{pass:?} never runs");
         }
     }

@@ -90,15 +90,21 @@ pub fn expand_old_forms(func: &mut Function, pointer: Type) {
     old_forms::expand_all(func, pointer);
 }
 
+/// Whether [`expand_old_forms`] is sure to leave no `global_value`, whose meaning depends on the
+/// function that it is in.
+pub fn expands_fully(func: &Function) -> bool {
+    !cfg!(feature = "cranelift-133") || func.global_values.len() <= MAX_BASES + 1
+}
+
+/// A `global_value` with more bases stays opaque, or it would defeat the budgets of size.
+const MAX_BASES: usize = 4;
+
 #[cfg(feature = "cranelift-133")]
 mod old_forms {
     use super::*;
     use crate::ir::{fold::binary_imm, replace_inst};
     use cranelift_codegen::cursor::{Cursor, FuncCursor};
     use cranelift_codegen::ir::{ArgumentPurpose, GlobalValue, GlobalValueData, InstBuilder};
-
-    /// A `global_value` with more bases stays opaque, or it would defeat the budgets of size.
-    const MAX_BASES: usize = 4;
 
     pub fn expand_all(func: &mut Function, pointer: Type) {
         let layout = &func.layout;

@@ -23,9 +23,10 @@
 use crate::analysis::accessible::describes_extent;
 use crate::analysis::alias::Aliases;
 use crate::analysis::flow::Flow;
+use crate::facts::Facts;
 use crate::ir::edges::successors;
 use crate::ir::effects::{Effect, Effects};
-use crate::ir::{series, terminator};
+use crate::ir::{defining_inst, series, terminator};
 use crate::mutants::legal;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData};
@@ -33,7 +34,9 @@ use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData};
 /// Which kinds of fragile access a function has.
 #[derive(Clone, Copy, Default)]
 pub struct Fragile {
+    /// Whether it has a shared access besides the loads of polls, and whether it has those.
     shared: bool,
+    polled: bool,
     /// Whether it has both a load with no region and a store with one, outside private slots and
     /// inside them.
     mixed: [bool; 2],
@@ -68,25 +71,50 @@ fn classify(func: &Function, effects: &Effects, aliases: &Aliases, inst: Inst) -
     }
 }
 
+/// Whether `load` is compared at once, for a branch to a slow path that may call a poll's handler.
+fn is_polled(func: &Function, facts: &Facts, load: Inst) -> bool {
+    let calls_handler = |block| {
+        func.layout.block_insts(block).any(|inst| {
+            matches!(func.dfg.insts[inst], InstructionData::Call { func_ref, .. } if facts.polls.contains(&func_ref))
+        })
+    };
+    let Some(block) = func.layout.inst_block(load).filter(|_| !facts.polls.is_empty()) else {
+        return false;
+    };
+    let Some(test) = func.dfg.inst_args(terminator(func, block)).first() else { return false };
+    let compares = |test| func.dfg.inst_args(test).first() == func.dfg.inst_results(load).first();
+    let mut slow = successors(func, block)
+        .take(1)
+        .flat_map(|(_, slow)| successors(func, slow).take(1).map(|edge| edge.1).chain([slow]));
+    defining_inst(func, *test).is_some_and(compares) && slow.any(calls_handler)
+}
+
 impl Fragile {
     /// Scans the whole function. `flow` is that of any region of it.
     pub fn find(func: &Function, flow: &Flow, effects: &Effects) -> Self {
         let aliases = Aliases::new(func, flow, effects);
-        let (mut shared, mut loads, mut stores) = (false, [false; 2], [false; 2]);
+        let (mut shared, mut polled, mut loads, mut stores) =
+            (false, false, [false; 2], [false; 2]);
         for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
             match classify(func, effects, &aliases, inst) {
+                Some(Kind::Shared) if is_polled(func, effects.facts, inst) => polled = true,
                 Some(Kind::Shared) => shared = true,
                 Some(Kind::LoadWithoutRegion { private }) => loads[usize::from(private)] = true,
                 Some(Kind::StoreWithRegion { private }) => stores[usize::from(private)] = true,
                 None => {}
             }
         }
-        Fragile { shared, mixed: [0, 1].map(|at| loads[at] && stores[at]) }
+        Fragile { shared, polled, mixed: [0, 1].map(|at| loads[at] && stores[at]) }
+    }
+
+    /// Whether a call may be all that keeps two accesses apart. A poll has its handler's for that.
+    pub fn relies_on_calls(self) -> bool {
+        self.shared || self.mixed.contains(&true)
     }
 
     /// Puts barriers in the region that `flow` covers, whose exits have blocks of their own.
     pub fn protect(self, func: &mut Function, flow: &Flow, effects: &Effects) {
-        if !self.shared && self.mixed == [false; 2] {
+        if !self.polled && !self.relies_on_calls() {
             return;
         }
         let aliases = Aliases::new(func, flow, effects);

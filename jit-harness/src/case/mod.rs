@@ -55,6 +55,8 @@ pub struct Case {
     pub only_for: Option<String>,
     /// Whether some function states `faults-are-fatal`.
     pub faults_are_fatal: bool,
+    /// Whether the optimizer is given the bodies of the file's functions, to inline.
+    pub inlines: bool,
 }
 
 /// A function with the directives that apply to it.

@@ -63,6 +63,7 @@ impl Case {
             isas,
             only_for,
             faults_are_fatal: false,
+            inlines: false,
         };
         let mut directives: Vec<_> =
             scan.comments.iter().filter_map(|at| Some((at, at.directive()?))).collect();
@@ -121,6 +122,10 @@ impl Case {
             }
             "passes" => self.settings.passes = Some(settings::parse_passes(body)?),
             "disable" => self.settings.disable.extend(settings::parse_passes(body)?),
+            "callees" => {
+                ensure!(body == "inline", "expected `inline`, found `{body}`");
+                self.inlines = true;
+            }
             "fact" => {
                 self.faults_are_fatal |= body == "faults-are-fatal";
                 let function = self.subject(comment, directive, names)?;

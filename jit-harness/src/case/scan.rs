@@ -19,7 +19,7 @@ pub(super) struct Directive<'a> {
     pub body: &'a str,
 }
 
-const KEYS: [&str; 12] = [
+const KEYS: &[&str] = &[
     "memory",
     "read-only",
     "data",
@@ -30,6 +30,7 @@ const KEYS: [&str; 12] = [
     "set",
     "passes",
     "disable",
+    "callees",
     "fact",
     "expect",
 ];

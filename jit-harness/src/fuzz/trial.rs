@@ -8,7 +8,7 @@ use super::generate::{Generated, generate};
 use super::random::Random;
 use super::{Statistics, Trial};
 use crate::jit::{self, Program, Sandbox};
-use crate::optimize::{Optimized, optimize};
+use crate::optimize::{Optimized, optimize_first};
 use crate::oracle::{self, Failure, FailureKind};
 use crate::target::{self, Cpu, Target};
 use crate::{Case, Settings, blame, cross, guarantees};
@@ -135,9 +135,7 @@ fn quick(
     statistics: &mut Statistics,
 ) -> Option<()> {
     let options = Settings::default().options(case);
-    let others = case.functions.split_off(1);
-    let optimized = optimize(case, &options, &*machine.target.speed).ok();
-    case.functions.extend(others);
+    let optimized = optimize_first(1, case, &options, &*machine.target.speed).ok();
     statistics.count_program(template, optimized.as_ref().map(|optimized| &optimized.reports[0]));
     let Optimized { functions: mut kernel, .. } = optimized?;
     let mut functions = case.originals();

@@ -50,6 +50,7 @@ impl Lower<'_> {
         }
         if import.symbol == "partial" {
             self.helpers += PARTIAL;
+            self.directives.extend(self.random.percent(50).then(|| "callees: inline".to_owned()));
         }
         callee
     }
