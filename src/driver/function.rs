@@ -3,7 +3,7 @@
 use super::budget::{Budget, Size};
 use super::isolate::isolate;
 use super::pipeline::PIPELINE;
-use super::regions::Choice;
+use super::regions::Selection;
 use super::steps::{EFFORT, Progress, locate, run_steps};
 use crate::analysis::flow::Flow;
 use crate::ir::flags;
@@ -52,11 +52,11 @@ impl Attempt<'_> {
         &mut self,
         func: &mut Function,
         flow: &Flow,
-        choice: &Choice,
+        selection: &Selection,
         work: &mut Workspace,
         report: &mut Report,
     ) -> bool {
-        let roots = &choice.roots[..];
+        let roots = &selection.roots[..];
         let isolation = isolate(func, flow, roots, self.setting.target.pointer);
         let (mut changed, mut fragile) = (EntitySet::new(), None);
         let mut blocks = Vec::new();
@@ -93,7 +93,7 @@ impl Attempt<'_> {
                 budget: self.budget,
                 allowed: self.allowed,
                 frugal: self.frugal && !hot,
-                passed_over: &choice.passed_over,
+                passed_over: &selection.passed_over,
                 start,
                 gained: false,
             };

@@ -81,8 +81,8 @@ pub fn isolate(func: &mut Function, flow: &Flow, roots: &[LoopId], pointer: Type
             _ => None,
         };
         let header = flow.loops[id].header;
-        let guards = scev::guards(func, flow, header, |block| root_of[block].is_none());
-        Region { entry, above, header, stops, guards }
+        let conditions = scev::conditions(func, flow, header, |block| root_of[block].is_none());
+        Region { entry, above, header, stops, conditions }
     });
     Isolation { regions: regions.collect(), exports }
 }

@@ -24,7 +24,7 @@ use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::settings::OptLevel;
 use function::{Attempt, Workspace};
 use inline::Inliner;
-use regions::Choice;
+use regions::Selection;
 use stack::Frames;
 use std::fmt;
 use steps::{EFFORT, locate, verify};
@@ -73,9 +73,9 @@ impl Optimizer {
     /// Optimizes `func`, relying on `facts`.
     pub fn run_with(&mut self, func: &mut Function, facts: &Facts) -> Report {
         let mut report = Report::default();
-        let choice = self.choose(func, facts, &mut report);
-        if !choice.roots.is_empty() {
-            self.optimize(func, facts, &choice, &mut report);
+        let selection = self.choose(func, facts, &mut report);
+        if !selection.roots.is_empty() {
+            self.optimize(func, facts, &selection, &mut report);
         }
         self.conclude(func, &report);
         report
@@ -117,13 +117,13 @@ impl Optimizer {
     /// Describes each loop of `func` and the evolution of its values, as text for people.
     pub fn analyze(&mut self, func: &Function, facts: &Facts) -> String {
         let (mut text, mut report) = (String::new(), Report::default());
-        let choice = self.choose(func, facts, &mut report);
-        if !choice.roots.is_empty() {
+        let selection = self.choose(func, facts, &mut report);
+        if !selection.roots.is_empty() {
             let (effects, func) = (Effects::new(func, facts), &mut func.clone());
             let setting =
                 Setting { effects: &effects, options: &self.options, target: &self.target };
             for region in
-                isolate::isolate(func, &self.flow, &choice.roots, self.target.pointer).regions
+                isolate::isolate(func, &self.flow, &selection.roots, self.target.pointer).regions
             {
                 let mut growth = 0;
                 let unit = Unit::new(func, &region, setting, &mut self.work.scratch, &mut growth);
@@ -147,19 +147,19 @@ impl Optimizer {
     }
 
     /// Finds the outermost loops that are worth working on.
-    fn choose(&mut self, func: &Function, facts: &Facts, report: &mut Report) -> Choice {
+    fn choose(&mut self, func: &Function, facts: &Facts, report: &mut Report) -> Selection {
         if !self.find_loops(func, facts, report) {
-            return Choice::default();
+            return Selection::default();
         }
         let flow = &self.flow;
-        let choice = regions::choose(func, flow, &Effects::new(func, facts), &self.options);
+        let selection = regions::choose(func, flow, &Effects::new(func, facts), &self.options);
         let unoptimized = self.target.flags.opt_level() == OptLevel::None;
         let warning =
-            choice.roots.first().filter(|_| unoptimized).map(|&id| (id, UNOPTIMIZED.note()));
-        for &(id, note) in warning.iter().chain(&choice.refused) {
+            selection.roots.first().filter(|_| unoptimized).map(|&id| (id, UNOPTIMIZED.note()));
+        for &(id, note) in warning.iter().chain(&selection.refused) {
             self.refuse(func, id, note, report);
         }
-        choice
+        selection
     }
 
     fn refuse(&self, func: &Function, id: LoopId, note: Note, report: &mut Report) {
@@ -173,7 +173,7 @@ impl Optimizer {
         &mut self,
         func: &mut Function,
         facts: &Facts,
-        choice: &Choice,
+        selection: &Selection,
         report: &mut Report,
     ) {
         let size = Size::of(func, self.flow.blocks());
@@ -187,14 +187,14 @@ impl Optimizer {
         for options in [&self.options].into_iter().chain(&cheap) {
             // Measuring compiles the original, and a result that may be twice its size.
             if recursive && !budget.spend(3 * size.insts) {
-                choice.roots.iter().for_each(|&id| self.refuse(func, id, EFFORT.note(), report));
+                selection.roots.iter().for_each(|&id| self.refuse(func, id, EFFORT.note(), report));
                 return;
             }
             let effects = Effects::new(func, facts);
             let setting = Setting { effects: &effects, options, target: &self.target };
             let (allowed, mark) = (options.limit.saturating_sub(self.rewrites), report.mark());
             let mut attempt = Attempt { setting, budget: &mut budget, allowed, frugal, choosy };
-            if !attempt.run(func, &self.flow, choice, &mut self.work, report) {
+            if !attempt.run(func, &self.flow, selection, &mut self.work, report) {
                 *func = original;
                 return;
             }

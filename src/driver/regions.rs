@@ -47,7 +47,7 @@ pub fn may_have_loops(func: &Function) -> bool {
 
 /// The outermost loops that fit the budgets and may gain.
 #[derive(Default)]
-pub struct Choice {
+pub struct Selection {
     pub roots: Vec<LoopId>,
     /// The headers of the loops inside those that run too little to be worked on by themselves.
     pub passed_over: EntitySet<Block>,
@@ -112,8 +112,8 @@ pub fn is_frugal(func: &Function, facts: &Facts, options: &Options) -> bool {
     is_in_program(func, facts) && options.level < Level::Numeric && !options.forced()
 }
 
-pub fn choose(func: &Function, flow: &Flow, effects: &Effects, options: &Options) -> Choice {
-    let mut choice = Choice::default();
+pub fn choose(func: &Function, flow: &Flow, effects: &Effects, options: &Options) -> Selection {
+    let mut selection = Selection::default();
     let contents = scan(func, flow, effects);
     let names_handler = !func.dfg.exception_tables.is_empty()
         && (flow.blocks().iter().flat_map(|&block| func.layout.block_insts(block)))
@@ -143,7 +143,7 @@ pub fn choose(func: &Function, flow: &Flow, effects: &Effects, options: &Options
         let refusal = if info.parent.is_some_and(|parent| covered.contains(parent)) {
             covered.insert(id);
             let Some(note) = too_brief() else { continue };
-            choice.passed_over.insert(info.header);
+            selection.passed_over.insert(info.header);
             note
         } else if names_handler {
             HANDLER_ADDRESS.note()
@@ -163,10 +163,10 @@ pub fn choose(func: &Function, flow: &Flow, effects: &Effects, options: &Options
             note
         } else {
             covered.insert(id);
-            choice.roots.push(id);
+            selection.roots.push(id);
             continue;
         };
-        choice.refused.push((id, refusal));
+        selection.refused.push((id, refusal));
     }
-    choice
+    selection
 }

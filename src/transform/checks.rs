@@ -13,7 +13,7 @@
 
 use super::unit::{Outcome, Unit};
 use crate::analysis::flow::LoopId;
-use crate::analysis::scev::{Guard, Prover, Scev};
+use crate::analysis::scev::{Condition, Prover, Scev};
 use crate::ir::edges::Edge;
 use crate::ir::fold::{constant, is_word, mask};
 use crate::ir::{defining_inst, replace_inst, terminator};
@@ -102,7 +102,7 @@ impl Planner<'_> {
         let args = func.dfg.inst_args(inst);
         Some(match func.dfg.insts[inst].opcode() {
             Opcode::Trapz | Opcode::Trapnz => {
-                self.holds(inst, Guard::of_trap(func, inst)?).then_some(Edit::Remove)
+                self.holds(inst, Condition::of_trap(func, inst)?).then_some(Edit::Remove)
             }
             Opcode::UaddOverflowTrap => {
                 let by_data = upper(func, args[0], DATA_FLOW_DEPTH).zip(upper(
@@ -122,7 +122,7 @@ impl Planner<'_> {
             Opcode::SelectSpectreGuard => {
                 let may_go = legal("checks-spectre", self.unit.effects.facts.drop_spectre_guards);
                 let unused = is_false_by_data(func, args[0])
-                    || (may_go && self.holds(inst, Guard(args[0], false)));
+                    || (may_go && self.holds(inst, Condition(args[0], false)));
                 unused.then_some(Edit::Replace(args[2]))
             }
             Opcode::Brif => {
@@ -131,7 +131,7 @@ impl Planner<'_> {
                 let likely = |edge: &Edge| is_failure(func, edge.sibling().target(func));
                 let forced = self.unit.options.forced();
                 let taken = arms.into_iter().filter(|edge| forced || likely(edge)).find(|&edge| {
-                    Guard::of_edge(func, edge).is_some_and(|guard| self.holds(inst, guard))
+                    Condition::of_edge(func, edge).is_some_and(|wanted| self.holds(inst, wanted))
                 });
                 (is_check || taken.is_some()).then_some(taken.map(Edit::Take))?
             }
@@ -139,12 +139,12 @@ impl Planner<'_> {
         })
     }
 
-    fn holds(&mut self, inst: Inst, guard: Guard) -> bool {
-        if self.is_hopeless(inst, guard.0) && !self.unit.options.forced() {
+    fn holds(&mut self, inst: Inst, wanted: Condition) -> bool {
+        if self.is_hopeless(inst, wanted.0) && !self.unit.options.forced() {
             return false;
         }
         self.prover.move_to(&mut self.scev, inst);
-        legal("checks-proved", self.prover.holds(&mut self.scev, guard))
+        legal("checks-proved", self.prover.holds(&mut self.scev, wanted))
     }
 
     /// Whether the condition reads a whole word that was just loaded or returned, of which nothing

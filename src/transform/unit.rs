@@ -7,7 +7,7 @@
 use super::barriers::Fragile;
 use super::{canonical, lcssa, simplify};
 use crate::analysis::flow::{Flow, LoopId};
-use crate::analysis::scev::{Guard, Scev};
+use crate::analysis::scev::{Condition, Scev};
 use crate::facts::LoopHint;
 use crate::ir::clone::{Copies, clone_blocks};
 use crate::ir::effects::Effects;
@@ -98,7 +98,7 @@ pub struct Unit<'a> {
     live: &'a mut SecondaryMap<Value, bool>,
     entry: Block,
     stops: &'a [Block],
-    guards: &'a [Guard],
+    conditions: &'a [Condition],
     history: FxHashMap<Block, History>,
     root: Block,
     /// Blocks from this number on were made after `flow` was computed.
@@ -115,7 +115,7 @@ pub struct Region {
     /// The targets of the nest's exits, sorted.
     pub stops: SmallVec<[Block; 4]>,
     /// Conditions that hold whenever the region is entered.
-    pub guards: SmallVec<[Guard; 4]>,
+    pub conditions: SmallVec<[Condition; 4]>,
 }
 
 /// What stays the same for every unit of a function.
@@ -155,7 +155,7 @@ impl<'a> Unit<'a> {
             live,
             entry,
             stops,
-            guards: &region.guards,
+            conditions: &region.conditions,
             history,
             root,
             blocks_seen,
@@ -228,7 +228,7 @@ impl<'a> Unit<'a> {
 
     /// Scalar evolution of the region as it is now. It is computed as it is asked.
     pub fn scev(&self) -> Scev<'_> {
-        Scev::new(self.func, self.flow, self.guards)
+        Scev::new(self.func, self.flow, self.conditions)
     }
 
     /// The number of instructions in the loop.

@@ -54,22 +54,22 @@ impl Test {
 
 /// A value, and whether it is known to be other than zero or known to be zero.
 #[derive(Clone, Copy, Debug)]
-pub struct Guard(pub Value, pub bool);
+pub struct Condition(pub Value, pub bool);
 
-impl Guard {
+impl Condition {
     /// What holds when `edge` is taken, if it is an arm of a `brif`.
-    pub fn of_edge(func: &Function, edge: Edge) -> Option<Guard> {
+    pub fn of_edge(func: &Function, edge: Edge) -> Option<Condition> {
         match func.dfg.insts[terminator(func, edge.from)] {
-            InstructionData::Brif { arg, .. } => Some(Guard(arg, edge.arm == 0)),
+            InstructionData::Brif { arg, .. } => Some(Condition(arg, edge.arm == 0)),
             _ => None,
         }
     }
 
     /// What holds once `inst` is passed, if it is a conditional trap.
-    pub fn of_trap(func: &Function, inst: Inst) -> Option<Guard> {
+    pub fn of_trap(func: &Function, inst: Inst) -> Option<Condition> {
         match func.dfg.insts[inst] {
             InstructionData::CondTrap { opcode, arg, .. } => {
-                Some(Guard(arg, opcode == Opcode::Trapz))
+                Some(Condition(arg, opcode == Opcode::Trapz))
             }
             _ => None,
         }
@@ -77,31 +77,31 @@ impl Guard {
 }
 
 /// The nearest conditions that hold whenever `header` is entered, outermost first. The search stops
-/// at a block that is not `stable`, since its values may be rewritten before the guards are read.
-pub fn guards(
+/// at a block that is not `stable`, since its values may be rewritten before the conditions are read.
+pub fn conditions(
     func: &Function,
     flow: &Flow,
     header: Block,
     stable: impl Fn(Block) -> bool,
-) -> SmallVec<[Guard; 4]> {
+) -> SmallVec<[Condition; 4]> {
     const MAX_BLOCKS: usize = 6;
     const MAX_INSTS: usize = 16;
-    const MAX_GUARDS: usize = 4;
-    let (mut guards, mut block) = (SmallVec::new(), header);
+    const MAX_CONDITIONS: usize = 4;
+    let (mut conditions, mut block) = (SmallVec::new(), header);
     for _ in 0..MAX_BLOCKS {
         let Some(above) = flow.idom(block).filter(|&above| stable(above)) else { break };
         let mut entering =
             flow.preds(block).iter().filter(|edge| !flow.dominates(block, edge.from));
         if let (Some(&edge), None) = (entering.next(), entering.next()) {
-            guards.extend(Guard::of_edge(func, edge));
+            conditions.extend(Condition::of_edge(func, edge));
         }
         let insts = func.layout.block_insts(above).rev().take(MAX_INSTS);
-        guards.extend(insts.filter_map(|inst| Guard::of_trap(func, inst)));
+        conditions.extend(insts.filter_map(|inst| Condition::of_trap(func, inst)));
         block = above;
     }
-    guards.truncate(MAX_GUARDS);
-    guards.reverse();
-    guards
+    conditions.truncate(MAX_CONDITIONS);
+    conditions.reverse();
+    conditions
 }
 
 impl Scev<'_> {
@@ -119,39 +119,39 @@ impl Scev<'_> {
         is_word(self.func.dfg.value_type(a)).then_some((cond, a, b))
     }
 
-    /// Tests of local expressions that all hold exactly when `guard` does.
-    pub(super) fn tests(&mut self, guard: Guard) -> Option<SmallVec<[Test; 2]>> {
+    /// Tests of local expressions that all hold exactly when `known` does.
+    pub(super) fn tests(&mut self, known: Condition) -> Option<SmallVec<[Test; 2]>> {
         let mut tests = SmallVec::new();
-        is_word(self.func.dfg.value_type(guard.0)).then(|| self.collect(guard, 0, &mut tests))?;
+        is_word(self.func.dfg.value_type(known.0)).then(|| self.collect(known, 0, &mut tests))?;
         Some(tests)
     }
 
-    fn collect(&mut self, guard: Guard, depth: u32, tests: &mut SmallVec<[Test; 2]>) {
+    fn collect(&mut self, known: Condition, depth: u32, tests: &mut SmallVec<[Test; 2]>) {
         use InstructionData::{Binary, Unary};
-        let Guard(value, holds) = guard;
+        let Condition(value, holds) = known;
         let (func, is_flag) = (self.func, |value| self.comparison(value).is_some());
         let parts = match self.definition(value).filter(|_| depth < MAX_WRAPPERS) {
             Some(Unary { opcode: Opcode::Uextend | Opcode::Sextend, arg }) => {
-                [Some(Guard(arg, holds)), None]
+                [Some(Condition(arg, holds)), None]
             }
             Some(Binary { opcode: Opcode::Bxor, args: [a, b] })
                 if is_flag(a) && constant(func, b) == Some(1) =>
             {
-                [Some(Guard(a, !holds)), None]
+                [Some(Condition(a, !holds)), None]
             }
             Some(Binary { opcode: Opcode::Band, args })
                 if holds && args.into_iter().all(is_flag) =>
             {
-                args.map(|arg| Some(Guard(arg, true)))
+                args.map(|arg| Some(Condition(arg, true)))
             }
             Some(Binary { opcode: Opcode::Bor, args }) if !holds => {
-                args.map(|arg| Some(Guard(arg, false)))
+                args.map(|arg| Some(Condition(arg, false)))
             }
             Some(_) => match self.comparison(value) {
                 Some((cc @ (IntCC::Equal | IntCC::NotEqual), a, b))
                     if constant(func, b) == Some(0) =>
                 {
-                    [Some(Guard(a, holds == (cc == IntCC::NotEqual))), None]
+                    [Some(Condition(a, holds == (cc == IntCC::NotEqual))), None]
                 }
                 _ => [None; 2],
             },

@@ -4,7 +4,7 @@
 //! in which the test says to leave. The loop's count is the least of its exits'.
 
 use super::solve::{ExitCount, first_failure};
-use super::{Expr, Guard, Prover, Scev, Sign, Test};
+use super::{Condition, Expr, Prover, Scev, Sign, Test};
 use crate::analysis::flow::LoopId;
 use crate::ir::edges::Edge;
 use crate::ir::terminator;
@@ -116,9 +116,9 @@ impl Scev<'_> {
         let id = flow.loop_of(edge.from)?;
         let every_iteration = flow.dominates(edge.from, flow.back_edge(id).from);
         legal("scev-exit-dominates", every_iteration).then_some(())?;
-        let Guard(condition, leaves) = Guard::of_edge(func, edge)?;
+        let Condition(condition, leaves) = Condition::of_edge(func, edge)?;
         let mut total = None;
-        for stay in self.tests(Guard(condition, !leaves))? {
+        for stay in self.tests(Condition(condition, !leaves))? {
             let stay = stay.map(|side| self.resolve_in(side, id));
             let stay = if self.exprs.is_invariant(stay.a, id) { stay.swapped() } else { stay };
             let count = first_failure(self, id, stay)?;

@@ -24,7 +24,7 @@ mod solve;
 mod tests;
 mod values;
 
-pub use condition::{Guard, Test, guards};
+pub use condition::{Condition, Test, conditions};
 pub use count::BackEdges;
 pub use describe::describe;
 pub use expr::{Atom, Expr, Exprs, Sign};
@@ -49,7 +49,7 @@ pub struct Scev<'a> {
     func: &'a Function,
     flow: &'a Flow,
     /// What is known to hold on entry to the region.
-    guards: &'a [Guard],
+    conditions: &'a [Condition],
     locals: FxHashMap<Value, Expr>,
     recurrences: FxHashMap<LoopId, Recurrences>,
     exit_counts: FxHashMap<Edge, Option<ExitCount>>,
@@ -57,9 +57,9 @@ pub struct Scev<'a> {
 
 impl<'a> Scev<'a> {
     /// Costs nothing until it is asked something.
-    pub fn new(func: &'a Function, flow: &'a Flow, guards: &'a [Guard]) -> Self {
+    pub fn new(func: &'a Function, flow: &'a Flow, conditions: &'a [Condition]) -> Self {
         let (exprs, locals, recurrences, exit_counts) = Default::default();
-        Scev { exprs, func, flow, guards, locals, recurrences, exit_counts }
+        Scev { exprs, func, flow, conditions, locals, recurrences, exit_counts }
     }
 
     /// The evolution of `value` in all the loops around it, if it is an integer of up to 64 bits.

@@ -6,7 +6,7 @@
 
 use super::lift::sign_of;
 use super::linear::{Knowledge, Mark, Sum};
-use super::{Atom, Expr, Exprs, Guard, Scev, Sign, Test};
+use super::{Atom, Condition, Expr, Exprs, Scev, Sign, Test};
 use crate::analysis::flow::LoopId;
 use crate::ir::fold::is_word;
 use crate::mutants::legal;
@@ -62,9 +62,9 @@ impl Prover {
     fn enter(&mut self, scev: &mut Scev, block: Block) {
         let (func, flow) = (scev.func, scev.flow);
         match (flow.preds(block), flow.headed_by(block)) {
-            ([], _) => scev.guards.iter().for_each(|&guard| self.assume(scev, guard)),
+            ([], _) => scev.conditions.iter().for_each(|&known| self.assume(scev, known)),
             (&[edge], _) => {
-                Guard::of_edge(func, edge).into_iter().for_each(|g| self.assume(scev, g))
+                Condition::of_edge(func, edge).into_iter().for_each(|g| self.assume(scev, g))
             }
             (_, Some(id)) if self.resolves => {
                 let counter = self.known.counter(id);
@@ -102,7 +102,7 @@ impl Prover {
                     let (a, b) = (scev.local(func.dfg.first_result(inst)), scev.local(args[1]));
                     self.learn(scev, Test { cc: IntCC::UnsignedLessThan, a, b });
                 }
-                _ => Guard::of_trap(func, inst).into_iter().for_each(|g| self.assume(scev, g)),
+                _ => Condition::of_trap(func, inst).into_iter().for_each(|g| self.assume(scev, g)),
             }
         }
     }
@@ -111,9 +111,9 @@ impl Prover {
         if self.resolves { scev.resolve(local) } else { local }
     }
 
-    fn assume(&mut self, scev: &mut Scev, guard: Guard) {
+    fn assume(&mut self, scev: &mut Scev, known: Condition) {
         if !self.known.is_full() {
-            scev.tests(guard).into_iter().flatten().for_each(|test| self.learn(scev, test));
+            scev.tests(known).into_iter().flatten().for_each(|test| self.learn(scev, test));
         }
     }
 
@@ -178,29 +178,35 @@ impl Prover {
         }
     }
 
-    /// Whether `guard` is sure to hold here.
-    pub fn holds(&mut self, scev: &mut Scev, guard: Guard) -> bool {
-        if let ValueDef::Result(inst, 1) = scev.func.dfg.value_def(guard.0) {
-            return !guard.1 && self.never_overflows(scev, inst);
+    /// Whether `known` is sure to hold here.
+    pub fn holds(&mut self, scev: &mut Scev, known: Condition) -> bool {
+        if let ValueDef::Result(inst, 1) = scev.func.dfg.value_def(known.0) {
+            return !known.1 && self.never_overflows(scev, inst);
         }
         let mut proves = |scev: &mut Scev, test: Test| {
             let test = test.map(|side| self.view(scev, side));
             self.proves(scev, test)
         };
         // A conjunction fails if any of its parts does.
-        let Some(opposite) = scev.tests(Guard(guard.0, !guard.1)) else { return false };
+        let Some(opposite) = scev.tests(Condition(known.0, !known.1)) else { return false };
         if opposite.len() > 1 {
             return opposite.into_iter().any(|test| proves(scev, test.negated()));
         }
-        scev.tests(guard).is_some_and(|tests| tests.into_iter().all(|test| proves(scev, test)))
+        scev.tests(known).is_some_and(|tests| tests.into_iter().all(|test| proves(scev, test)))
     }
 
-    /// Whether `guard` holds here in each iteration of the loop from number `first` on.
-    pub fn holds_from(&mut self, scev: &mut Scev, guard: Guard, id: LoopId, first: u32) -> bool {
+    /// Whether `known` holds here in each iteration of the loop from number `first` on.
+    pub fn holds_from(
+        &mut self,
+        scev: &mut Scev,
+        known: Condition,
+        id: LoopId,
+        first: u32,
+    ) -> bool {
         self.ask(|prover| {
             let counter = prover.known.counter(id);
             prover.known.order(&Sum::constant(first.into()), 0, &counter);
-            prover.holds(scev, guard)
+            prover.holds(scev, known)
         })
     }
 

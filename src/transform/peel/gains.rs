@@ -2,7 +2,7 @@
 
 use crate::analysis::alias::Aliases;
 use crate::analysis::flow::LoopId;
-use crate::analysis::scev::{Guard, Prover};
+use crate::analysis::scev::{Condition, Prover};
 use crate::ir::defining_inst;
 use crate::ir::edges::Edge;
 use crate::ir::effects::Effect;
@@ -35,7 +35,7 @@ pub struct Gains {
 }
 
 /// A branch or `select` whose condition reads a header parameter.
-struct Choice {
+struct ParamTest {
     inst: Inst,
     /// The parameter's index.
     param: usize,
@@ -138,9 +138,9 @@ impl Gains {
     fn find_decided(&mut self, unit: &Unit, id: LoopId, is_invariant: &dyn Fn(Value) -> bool) {
         let (func, flow) = (&*unit.func, &*unit.flow);
         let (mut scev, mut prover) = (unit.scev(), Prover::new());
-        let choices = flow.insts(func, id).filter_map(|inst| choice(unit, id, inst));
-        for Choice { inst, param, other } in
-            choices.filter(|choice| choice.other.is_none_or(is_invariant))
+        let tests = flow.insts(func, id).filter_map(|inst| param_test(unit, id, inst));
+        for ParamTest { inst, param, other } in
+            tests.filter(|test| test.other.is_none_or(is_invariant))
         {
             if let Some(&(_, depth)) = self.settled.iter().find(|entry| entry.0 == param) {
                 self.for_conditions = self.for_conditions.max(depth);
@@ -165,7 +165,7 @@ impl Gains {
             let mut cases =
                 (0..=unit.options.peel_max_iterations).flat_map(|first| [(first, 0), (first, 1)]);
             let found = cases.find(|&(first, arm)| {
-                prover.holds_from(&mut scev, Guard(condition, arm == 0), id, first)
+                prover.holds_from(&mut scev, Condition(condition, arm == 0), id, first)
             });
             let Some((first, arm)) = found else { continue };
             let decided = match is_select {
@@ -178,7 +178,7 @@ impl Gains {
     }
 }
 
-fn choice(unit: &Unit, id: LoopId, inst: Inst) -> Option<Choice> {
+fn param_test(unit: &Unit, id: LoopId, inst: Inst) -> Option<ParamTest> {
     let dfg = &unit.func.dfg;
     matches!(dfg.insts[inst].opcode(), Opcode::Brif | Opcode::Select).then_some(())?;
     let made_by = |value, opcode| {
@@ -190,7 +190,7 @@ fn choice(unit: &Unit, id: LoopId, inst: Inst) -> Option<Choice> {
     let condition = made_by(condition, Opcode::Uextend).map_or(condition, |args| args[0]);
     let params = dfg.block_params(unit.flow.loops[id].header);
     let reads = |value, other| {
-        Some(Choice { inst, param: params.iter().position(|&param| param == value)?, other })
+        Some(ParamTest { inst, param: params.iter().position(|&param| param == value)?, other })
     };
     match made_by(condition, Opcode::Icmp).or_else(|| made_by(condition, Opcode::Band)) {
         Some(&[a, b]) => reads(a, Some(b)).or_else(|| reads(b, Some(a))),

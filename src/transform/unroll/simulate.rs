@@ -7,7 +7,7 @@
 
 use super::{data, most_allowed};
 use crate::analysis::flow::LoopId;
-use crate::analysis::scev::Guard;
+use crate::analysis::scev::Condition;
 use crate::ir::edges::{Edge, successors};
 use crate::ir::effects::Effect;
 use crate::ir::flags::is_plain_load;
@@ -243,11 +243,11 @@ impl Simulator<'_> {
             return;
         }
         let condition = args.first().and_then(|arg| arg.as_constant());
-        let passes = |guard: Guard| condition.is_some_and(|c| (c != 0) == guard.1);
+        let passes = |wanted: Condition| condition.is_some_and(|c| (c != 0) == wanted.1);
         match effect {
             Effect::Load(_) => args[0].offset = 0,
             Effect::Store(_) => args[1].offset = 0,
-            Effect::Check if Guard::of_trap(func, inst).is_some_and(passes) => return,
+            Effect::Check if Condition::of_trap(func, inst).is_some_and(passes) => return,
             _ => {}
         }
         let node = self.node(cost, &args, !effect.is_removable());
