@@ -50,21 +50,6 @@ pub unsafe extern "C" fn leave(saved: usize) -> ! {
     )
 }
 
-/// Throws by returning to the handler, so the callee-saved registers need no unwinding.
-#[unsafe(naked)]
-pub unsafe extern "C" fn throw_if(payload: u64) -> u64 {
-    naked_asm!(
-        "str x0, [sp, #-16]!",
-        "mov x1, x30",
-        "bl {target}",
-        "mov x30, x0",
-        "ldr x0, [sp], #16",
-        "mov x1, #0",
-        "ret",
-        target = sym super::imports::throw_target,
-    )
-}
-
 /// Jumps to an exception handler with its two payloads.
 #[unsafe(naked)]
 pub unsafe extern "C" fn resume(

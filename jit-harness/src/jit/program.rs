@@ -1,5 +1,6 @@
 //! Compiles functions and links them in memory.
 
+use super::handlers::{Handler, Handlers};
 use super::imports;
 use crate::case::{Case, PAGE};
 use crate::machine_code;
@@ -66,19 +67,9 @@ pub struct Program {
     module: Option<JITModule>,
     entries: Vec<usize>,
     traps: HashMap<usize, TrapCode>,
-    /// The handlers of each `try_call`, by its return address, in order of precedence.
-    handlers: HashMap<usize, Vec<Handler>>,
+    pub(super) handlers: Handlers,
     /// The size of each function's machine code.
     pub code_bytes: Vec<usize>,
-}
-
-/// One arm of a `try_call`.
-pub(super) struct Handler {
-    /// `None` catches every tag.
-    tag: Option<u32>,
-    pub address: usize,
-    /// How far below the frame pointer the handler expects the stack pointer.
-    pub frame_size: usize,
 }
 
 /// Clears `colocated` on what lives outside the module, and may be too far away for it.
@@ -194,7 +185,7 @@ impl Program {
                 let (tag, at) = machine_code::landing_pad(handler)?;
                 Some(Handler { tag, address: address(at), frame_size: site.frame_offset? as usize })
             });
-            self.handlers.insert(address(site.ret_addr), handlers.collect());
+            self.handlers.0.insert(address(site.ret_addr), handlers.collect());
         }
     }
 
@@ -205,11 +196,6 @@ impl Program {
 
     pub(super) fn trap(&self, pc: usize) -> Option<TrapCode> {
         self.traps.get(&pc).copied()
-    }
-
-    pub(super) fn handler(&self, return_address: usize, tag: u32) -> Option<&Handler> {
-        let mut handlers = self.handlers.get(&return_address)?.iter();
-        handlers.find(|handler| handler.tag.is_none_or(|caught| caught == tag))
     }
 }
 

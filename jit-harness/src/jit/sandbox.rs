@@ -152,8 +152,9 @@ impl Sandbox {
         slots.resize(signature.params.len() + signature.returns.len(), 0);
         // SAFETY: the trampoline and the slots were made for this signature. Running the case's
         // code is what the user asked for.
-        let (stop, elapsed) =
-            unsafe { self.catcher.call(code, &mut slots, program, &mut self.log, timeout) };
+        let (stop, elapsed) = unsafe {
+            self.catcher.call(code, &mut slots, &program.handlers, &mut self.log, timeout)
+        };
         let (mut faulted, mut denied) = (false, false);
         let outcome = match stop {
             None => Outcome::Returned(slots.split_off(signature.params.len())),

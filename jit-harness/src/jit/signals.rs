@@ -4,7 +4,9 @@
 //! stack, notes what happened, and resumes the thread where the call would have returned.
 
 use super::arena::{Mapping, READ_WRITE};
-use super::{CallLog, Program, machine};
+use super::handlers::Handlers;
+use super::log::CallLog;
+use super::machine;
 use anyhow::{Context, Result};
 use std::cell::Cell;
 use std::mem::zeroed;
@@ -31,8 +33,8 @@ pub(super) enum Stop {
 
 /// The call in progress on a thread.
 pub(super) struct Activation {
-    pub program: *const Program,
-    pub log: *mut CallLog,
+    pub handlers: *const Handlers,
+    log: *mut CallLog,
     /// The harness's stack pointer, or zero when there is nothing to return to.
     saved: usize,
     stop: Option<Stop>,
@@ -144,11 +146,11 @@ impl Catcher {
         &mut self,
         (trampoline, callee): (usize, usize),
         slots: &mut [u128],
-        program: &Program,
+        handlers: &Handlers,
         log: &mut CallLog,
         timeout: Duration,
     ) -> (Option<Stop>, Duration) {
-        let mut activation = Activation { program, log, saved: 0, stop: None };
+        let mut activation = Activation { handlers, log, saved: 0, stop: None };
         let activation = &raw mut activation;
         let stack = self.stacks.start + STACK_GUARD + STACK;
         self.set_timer(timeout);
@@ -176,4 +178,10 @@ impl Drop for Catcher {
             libc::sigaltstack(&disabled, null_mut());
         }
     }
+}
+
+/// Records a call that the running code makes to the harness.
+pub(super) fn log(import: &'static str, argument: u64) {
+    // SAFETY: imports are called only by code that `call` is running on this thread.
+    unsafe { (*(*active()).log).push(import, argument) }
 }

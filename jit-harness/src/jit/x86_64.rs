@@ -42,21 +42,6 @@ pub unsafe extern "C" fn leave(saved: usize) -> ! {
     )
 }
 
-/// Throws by returning to the handler, so the callee-saved registers need no unwinding.
-#[unsafe(naked)]
-pub unsafe extern "C" fn throw_if(payload: u64) -> u64 {
-    naked_asm!(
-        "mov rsi, [rsp]",
-        "push rdi",
-        "call {target}",
-        "mov [rsp + 8], rax",
-        "pop rax",
-        "xor edx, edx",
-        "ret",
-        target = sym super::imports::throw_target,
-    )
-}
-
 /// Jumps to an exception handler with its two payloads.
 #[unsafe(naked)]
 pub unsafe extern "C" fn resume(
