@@ -3,6 +3,7 @@
 //! A branch divides its block's share evenly between the arms that can go on. Each arm of a jump
 //! table keeps the whole share, since any of them may be the one that a program lives in.
 
+use super::failure::is_failure;
 use super::flow::{Flow, LoopId};
 use crate::ir::edges::successors;
 use crate::ir::terminator;
@@ -16,18 +17,18 @@ pub const REPEATS: f32 = 8.0;
 pub fn entries(func: &Function, flow: &Flow) -> SecondaryMap<LoopId, f32> {
     let blocks = flow.blocks();
     let opcode = |block| func.dfg.insts[terminator(func, block)].opcode();
-    // A block fails if it is cold, or if every path from it traps before it repeats or returns.
+    // A block also fails if all of its successors do.
     let mut fails = vec![false; blocks.len()];
     let mut exits = SecondaryMap::<LoopId, f32>::with_capacity(flow.loops.len());
     for (at, &block) in blocks.iter().enumerate().rev() {
-        let mut stuck = opcode(block) == Opcode::Trap || opcode(block).is_branch();
+        let mut stuck = opcode(block).is_branch();
         for (_, target) in successors(func, block).filter(|edge| !fails[flow.position(edge.1)]) {
             stuck = false;
             if let Some(id) = flow.loop_of(block).filter(|&id| !flow.contains(id, target)) {
                 exits[id] += 1.0;
             }
         }
-        fails[at] = stuck || func.layout.is_cold(block);
+        fails[at] = stuck || is_failure(func, block);
     }
 
     let mut entries = SecondaryMap::<LoopId, f32>::with_capacity(flow.loops.len());

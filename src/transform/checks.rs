@@ -12,11 +12,12 @@
 //! if the embedder permits it, or if data flow alone keeps its condition false.
 
 use super::unit::{Outcome, Unit};
+use crate::analysis::failure::is_failure;
 use crate::analysis::flow::LoopId;
 use crate::analysis::scev::{Condition, Prover, Scev};
 use crate::ir::edges::Edge;
 use crate::ir::fold::{constant, is_word, mask};
-use crate::ir::{defining_inst, replace_inst, terminator};
+use crate::ir::{defining_inst, replace_inst};
 use crate::mutants::legal;
 use crate::pass::Pass;
 use crate::report::reasons;
@@ -168,13 +169,6 @@ impl Planner<'_> {
         }
         fresh
     }
-}
-
-/// Whether `block`, or the one that it jumps to, is cold or ends in a trap.
-fn is_failure(func: &Function, block: Block) -> bool {
-    let opcode = |block| func.dfg.insts[terminator(func, block)].opcode();
-    let fails = |block| func.layout.is_cold(block) || opcode(block) == Opcode::Trap;
-    fails(block) || (opcode(block) == Opcode::Jump && fails(Edge::only(block).target(func)))
 }
 
 /// Whether `condition` compares a value with a constant that its own operands keep it below.

@@ -14,6 +14,7 @@
 
 use super::licm;
 use super::unit::{Outcome, Unit};
+use crate::analysis::failure::is_failure;
 use crate::analysis::flow::LoopId;
 use crate::ir::clone::{Copies, clone_blocks};
 use crate::ir::edges::{Edge, successors};
@@ -70,13 +71,13 @@ pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
     }
 }
 
-/// The header's exit, if the loop is tested there and not at the bottom. A cold exit is a check
-/// and not the loop's test.
+/// The header's exit, if the loop is tested there and not at the bottom. A failing exit is a
+/// check and not the loop's test.
 fn top_exit(unit: &Unit, id: LoopId) -> Option<Edge> {
     let (func, flow) = (&*unit.func, &*unit.flow);
     let usual_exit = |block| {
         let leaves = |&(_, target): &(Edge, Block)| !flow.contains(id, target);
-        successors(func, block).find(leaves).filter(|exit| !func.layout.is_cold(exit.1))
+        successors(func, block).find(leaves).filter(|exit| !is_failure(func, exit.1))
     };
     let (header, latch) = (flow.loops[id].header, flow.back_edge(id).from);
     let is_brif = func.dfg.insts[terminator(func, header)].opcode() == Opcode::Brif;
