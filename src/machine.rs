@@ -70,6 +70,8 @@ pub struct Machine {
     pub caches: [Cache; 2],
     /// What a branch on data loses to mispredictions, on average.
     pub misprediction: f32,
+    /// What it loses if it goes each way as often, at random: half the time to refill the pipeline.
+    pub even_misprediction: f32,
     /// From a store to the load of the same bytes: of a scalar, and of a vector.
     pub forwarding: [f32; 2],
     /// The same when the load takes only some of its bytes from the store, and waits for the cache.
@@ -93,6 +95,7 @@ pub const X86_64: Machine = Machine {
         Cache { bytes: 491520.0, rows: 512.0, line_miss: 4.0, row_miss: 20.0 },
     ],
     misprediction: 1.5,
+    even_misprediction: 7.0,
     forwarding: [5.0, 9.0],
     blocked_forwarding: 20.0,
     cold_call_factor: 1.4,
@@ -118,7 +121,7 @@ impl Machine {
         use Opcode::*;
         let (count, port) = match opcode {
             Udiv | Sdiv | Urem | Srem => (6.0, Port::Scalar),
-            Iconst | Ireduce => (0.0, Port::Scalar),
+            Iconst | Ireduce | Jump => (0.0, Port::Scalar),
             Uextend | Sextend | Icmp => (0.5, Port::Scalar),
             Select | SelectSpectreGuard | Smin | Smax | Umin | Umax | Iabs => (2.0, Port::Scalar),
             Fmin | Fmax => (self.float_extremum, Port::Vector),

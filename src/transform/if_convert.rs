@@ -34,8 +34,6 @@ use std::cell::LazyCell;
 
 /// The most instructions in one arm.
 const MAX_ARM: usize = 24;
-/// The most cycles of work in both arms and the selects: about a third of a misprediction.
-const MAX_COST: usize = 6;
 /// How many instructions are searched for an earlier load, or for the source of a condition.
 const MAX_SEARCHED: usize = 32;
 
@@ -102,7 +100,7 @@ fn convert(unit: &mut Unit, id: LoopId, varying_too: bool) -> Outcome {
         let Some(diamond) = diamond(unit, head, arms, || &aliases) else { continue };
         if steady && diamond.choices(func).all(|(_, pair)| unit.are_invariant(id, &pair)) {
             invariants += 1;
-        } else if !forced && (steady || !is_cheap(func, &diamond)) {
+        } else if !forced && (steady || !is_cheap(unit, &diamond)) {
             continue;
         } else if !forced && diamond.choices(func).any(|(param, _)| addresses.contains(&param)) {
             refusal = Some(FEEDS_ADDRESS.at(branch));
@@ -191,25 +189,21 @@ fn earlier_load(unit: &Unit, aliases: &Aliases, head: Block, load: Inst) -> Opti
     same.map(|inst| func.dfg.first_result(inst))
 }
 
-fn is_cheap(func: &Function, diamond: &Diamond) -> bool {
-    use Opcode::*;
+/// Whether both arms and the selects take no longer than the branch loses to mispredictions.
+fn is_cheap(unit: &Unit, diamond: &Diamond) -> bool {
+    let (func, machine) = (&*unit.func, unit.target.machine);
     // The address of a repeated load dies with it, so only what reaches the join counts.
     let mut used: FxHashSet<Value> = diamond.values.iter().flatten().copied().collect();
-    let mut cost = diamond.choices(func).count();
+    let select = machine.scalar(Opcode::Select, types::I8, types::I64).latency;
+    let mut cycles = select * diamond.choices(func).count() as f32;
     for &inst in diamond.insts.iter().rev() {
         let is_used = func.dfg.inst_results(inst).iter().any(|result| used.contains(result));
         if is_used && diamond.repeats.iter().all(|repeat| repeat.0 != inst) {
             used.extend(func.dfg.inst_args(inst).iter().copied());
-            cost += match func.dfg.insts[inst].opcode() {
-                Iconst | Ireduce => 0,
-                Iadd | Isub | Ineg | Band | Bor | Bxor | Bnot | Ishl | Ushr | Sshr | Rotl
-                | Rotr | Uextend | Sextend | Icmp | Select => 1,
-                Imul => 3,
-                _ => return false,
-            };
+            cycles += unit.price(inst).latency;
         }
     }
-    cost <= MAX_COST && diamond.choices(func).all(|(param, _)| is_word(func.dfg.value_type(param)))
+    cycles <= machine.even_misprediction && used.iter().all(|&v| is_word(func.dfg.value_type(v)))
 }
 
 /// Whether `condition` tests a bit or the order of something loaded or scrambled. Tests of counters

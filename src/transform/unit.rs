@@ -11,11 +11,13 @@ use crate::analysis::scev::{Condition, Scev};
 use crate::facts::LoopHint;
 use crate::ir::clone::{Copies, clone_blocks};
 use crate::ir::effects::Effects;
+use crate::machine::Price;
 use crate::options::Options;
 use crate::pass::Pass;
 use crate::report::{Note, reasons};
 use crate::target::Target;
-use cranelift_codegen::ir::{Block, Function, Value};
+use cranelift_codegen::ir::types::INVALID;
+use cranelift_codegen::ir::{Block, Function, Inst, Value};
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -236,8 +238,15 @@ impl<'a> Unit<'a> {
         self.flow.insts(self.func, id).count()
     }
 
+    /// What Cranelift makes of `inst`. A vector operation is priced as a scalar one.
+    pub fn price(&self, inst: Inst) -> Price {
+        let dfg = &self.func.dfg;
+        let type_of = |values: &[Value]| values.first().map_or(INVALID, |&v| dfg.value_type(v));
+        let (from, ty) = (type_of(dfg.inst_args(inst)), type_of(dfg.inst_results(inst)));
+        self.target.machine.scalar(dfg.insts[inst].opcode(), from, ty)
+    }
+
     /// What a profile says of the input loop that this one is, or is a copy of.
-    #[allow(dead_code)]
     pub fn hint(&self, id: LoopId) -> Option<LoopHint> {
         let origin = self.history(self.flow.loops[id].header).origin;
         self.effects.facts.loop_hints.get(&origin).copied()

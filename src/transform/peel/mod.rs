@@ -29,10 +29,10 @@ use cranelift_codegen::ir::Value;
 use gains::{Decided, Gains};
 use smallvec::SmallVec;
 
-/// The most instructions that are copied to decide a branch or drop a check.
-const MAX_COPIED: usize = 160;
+/// The most machine instructions that are copied to decide a branch or drop a check.
+const MAX_COPIED: usize = 128;
 /// The most that are copied only to free a register.
-const MAX_COPIED_FOR_PARAMETER: usize = 32;
+const MAX_COPIED_FOR_PARAMETER: usize = 24;
 
 reasons! {
     COMPARISON "peeled-comparison" "peeled {0} iterations, after which a condition is known";
@@ -44,16 +44,16 @@ reasons! {
 
 pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
     let (func, options) = (&*unit.func, unit.options);
-    let mut insts = unit.flow.insts(func, id).enumerate();
+    let insts = || unit.flow.insts(func, id);
+    let size = || insts().map(|inst| unit.price(inst).count).sum::<f32>().ceil() as usize;
     let heavy = unit.flow.loops[id].height > 1
-        || insts
-            .any(|(index, inst)| index >= MAX_COPIED || func.dfg.insts[inst].opcode().is_call());
-    drop(insts);
+        || insts().any(|inst| func.dfg.insts[inst].opcode().is_call())
+        || size() > MAX_COPIED;
     if options.peel_max_iterations == 0 || (heavy && !options.forced()) {
         return Outcome::nothing();
     }
     let gains = Gains::of(unit, id);
-    let size = unit.size(id);
+    let size = size();
     let choices = [
         (&COMPARISON, gains.for_conditions, MAX_COPIED),
         (&CHECK, u32::from(gains.drops_check), MAX_COPIED),

@@ -42,7 +42,7 @@ pub struct Iteration {
 /// A simulation that reached the loop's end.
 pub struct Run {
     pub iterations: Vec<Iteration>,
-    /// The instructions that the loop executes.
+    /// The machine instructions that the loop executes.
     pub rolled: u64,
     /// Those of them that only count or compute addresses.
     pub overhead: u64,
@@ -92,7 +92,7 @@ struct Simulator<'a> {
     values: FxHashMap<Value, Known>,
     nodes: Vec<Node>,
     rolled: u64,
-    /// How often each pure instruction was charged to `rolled`.
+    /// What each pure instruction has added to `rolled`.
     charged: FxHashMap<Inst, u64>,
     /// The cost of the nodes that are needed whatever follows.
     certain: u64,
@@ -226,10 +226,10 @@ impl Simulator<'_> {
             func.dfg.inst_args(inst).iter().map(|&arg| self.get(arg)).collect();
         let invariant = matches!(effect, Effect::Pure) && args.iter().all(|arg| arg.invariant);
         let opcode = func.dfg.insts[inst].opcode();
-        let cost = u32::from(!invariant && !matches!(opcode, Opcode::Jump | Opcode::Ireduce));
+        let cost = if invariant { 0 } else { self.unit.price(inst).count.ceil() as u32 };
         self.rolled += u64::from(cost);
         if cost != 0 && matches!(effect, Effect::Pure) {
-            *self.charged.entry(inst).or_default() += 1;
+            *self.charged.entry(inst).or_default() += u64::from(cost);
         }
         let results = func.dfg.inst_results(inst);
         if let Some(known) = self.fold(inst, &args).or_else(|| self.load(inst, &args)) {
