@@ -7,6 +7,7 @@ pub mod failure;
 pub mod flow;
 pub mod frequency;
 pub mod poly;
+pub mod promotion;
 pub mod remainder;
 pub mod scev;
 pub mod survey;

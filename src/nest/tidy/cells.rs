@@ -2,10 +2,11 @@
 //!
 //! A cell at one address is loaded before the loop and stored after it. A cell that one iteration
 //! stores and the next loads is carried between them. Both need the loop's other accesses to miss
-//! the cell, which the guard can see to.
+//! the cell, which the guard can see to. [`promotion`](crate::analysis::promotion) has the rest of
+//! the argument.
 
 use crate::analysis::poly::Poly;
-use crate::mutants::{legal, waived};
+use crate::analysis::promotion::{Evidence, ExitStore};
 use crate::nest::depend::Scope;
 use crate::nest::form::kernel::Kernel;
 use crate::nest::form::nodes::{Nodes, Op};
@@ -60,6 +61,19 @@ fn uses(lp: &Loop, cell: &Access) -> (bool, bool, bool) {
 }
 
 /// `cell` is accessed in every iteration; `early` if before anything that may leave the loop.
+fn evidence(lp: &Loop, cell: &Access, early: bool) -> Evidence {
+    Evidence {
+        private: cell.slot.is_some(),
+        exclusive: cell.in_extent,
+        readable: cell.in_extent,
+        accessed_first: early && (!cell.may_fault() || cell.faults_commute),
+        // A store whose fault could be seen is pinned.
+        writable: true,
+        stored_before_exits: uses(lp, cell).2,
+        unobserved: !any(&lp.body, Stmt::is_pinned),
+    }
+}
+
 fn may_promote(
     nodes: &mut Nodes,
     inside: &Scope,
@@ -69,20 +83,13 @@ fn may_promote(
     cells: Cells,
 ) -> Proof {
     cell.is_invariant(nodes, lp).then_some(())?;
-    let (loads, stores, always_stored) = uses(lp, cell);
-    let movable = match stores {
-        true => {
-            legal("cell-exact-at-exits", !any(&lp.body, Stmt::is_pinned))
-                && legal(
-                    "cell-invents-store",
-                    always_stored || cell.in_extent || cell.slot.is_some(),
-                )
-                && (always_stored || cell.ty.bits() <= 64 && !cell.ty.is_vector())
-        }
-        false => legal(
-            "cell-load-is-safe",
-            cell.in_extent || early && (!cell.may_fault() || cell.faults_commute),
-        ),
+    let (loads, stores, _) = uses(lp, cell);
+    let evidence = evidence(lp, cell, early);
+    let movable = match evidence.exit_store() {
+        _ if !stores => evidence.may_load_first(),
+        Some(ExitStore::Always) => true,
+        Some(ExitStore::IfChanged) => cell.ty.bits() <= 64 && !cell.ty.is_vector(),
+        None => false,
     };
     (movable && !(cells == Cells::StoredOnly && loads)).then_some(())?;
     let all = accesses(&lp.body);
@@ -99,7 +106,8 @@ fn promote_cell(
     before: &mut Vec<Stmt>,
     after: &mut Vec<Stmt>,
 ) {
-    let (loads, stores, always_stored) = uses(lp, cell);
+    let (loads, stores, _) = uses(lp, cell);
+    let exit_store = evidence(lp, cell, true).exit_store();
     let var = mirror(lp, cell).filter(|_| !loads);
     if var.is_some() {
         edit_bodies(&mut lp.body, &mut |body| {
@@ -112,10 +120,9 @@ fn promote_cell(
     }
     let last = nodes.get(var, after);
     let store = Stmt::Store(last, cell.clone());
-    if always_stored || cell.slot.is_some() || waived("cell-dirties-page") {
+    if exit_store == Some(ExitStore::Always) {
         return after.push(store);
     }
-    // The original may never store, and then the page must stay clean.
     let first = nodes.def(cell.ty);
     let [old, new] = [first, last].map(|value| match cell.ty.is_int() {
         true => value,

@@ -7,16 +7,9 @@
 //!                                    *p = x
 //! ```
 //!
-//! A *cell* is the set of a loop's accesses to the same bytes at an invariant address. If nothing
-//! else in the loop writes those bytes, each load gives what the last store wrote or else what was
-//! there on entry, so the loads can go. The load in the preheader must be safe: either the address
-//! is always accessible, or an access to it is sure to run before anything observable.
-//!
-//! The stores go too if nothing can see that memory is out of date: nothing else reads the cell,
-//! nothing traps, and it is certain that the stores at the exits do not fault. Each exit must also
-//! follow a store, since a new one could race with another thread or dirty a clean page. Otherwise
-//! they stay, which keeps memory exact and still takes the store and reload off the loop's critical
-//! path. A private stack slot is seen by no call, no other thread and after no trap.
+//! [`promotion`](crate::analysis::promotion) has the argument. If the stores may not move to the
+//! exits they stay, which keeps memory exact and still takes the store and reload off the loop's
+//! critical path.
 //!
 //! A call in a cold block, such as the one in a fuel check, does not stand in the way if the cell
 //! can be loaded again after it.
@@ -28,6 +21,7 @@ mod stack;
 use super::licm::{NOT_SURE, ORDER, overwritten_by};
 use super::unit::{Outcome, Unit};
 use crate::analysis::flow::LoopId;
+use crate::analysis::promotion::Evidence;
 use crate::analysis::survey::{Lead, Op, Survey};
 use crate::ir::edges::Edge;
 use crate::ir::effects::{Access, Effect};
@@ -171,10 +165,18 @@ impl Planner<'_> {
         // the loop would not serve, because Cranelift deletes such a store.
         let safe_store =
             cell.stores().find(|op| op.accessible || (stored_at_exits && !op.may_trap));
-        let sinks = legal("promote-exit-store-safe", safe_store.is_some())
-            && legal("promote-no-new-store", private || stored_at_exits)
-            && self.is_unobserved(cell)
-            && (private || self.exits.len() <= MAX_COPIES);
+        let readable = cell.ops.iter().copied().find(|op| op.accessible);
+        let safe_load = readable.or_else(|| self.first_sure(cell));
+        let evidence = Evidence {
+            private,
+            exclusive: false,
+            readable: readable.is_some(),
+            accessed_first: safe_load.is_some(),
+            writable: safe_store.is_some(),
+            stored_before_exits: stored_at_exits,
+            unobserved: self.is_unobserved(cell),
+        };
+        let sinks = evidence.exit_store().is_some() && (private || self.exits.len() <= MAX_COPIES);
         let stores = match (is_written, sinks) {
             (true, false) => Stores::Stay,
             (true, true) if !legal("promote-slot-read-later", !read_later) => Stores::AtExits,
@@ -199,16 +201,12 @@ impl Planner<'_> {
         let (start, model) = if exposed.is_empty() && (stores != Stores::AtExits || stored_at_exits)
         {
             (Start::Unused, safe_store.unwrap_or(cell.ops[0]))
-        } else {
-            let safe = cell.ops.iter().copied().find(|op| op.accessible);
-            let safe = safe.or_else(|| self.first_sure(cell));
-            let Some(model) = safe.or(legal("promote-first-load-safe", false).then(|| cell.ops[0]))
-            else {
-                let reason = if cell.ops.iter().any(|op| op.sure) { &ORDER } else { &NOT_SURE };
-                return Err(Some(reason.at(cell.ops[0].inst)));
-            };
+        } else if evidence.may_load_first() {
             let known = stack::stored_before(unit, self.id, &self.survey.aliases, cell);
-            (known.map_or(Start::Loaded, Start::Known), model)
+            (known.map_or(Start::Loaded, Start::Known), safe_load.unwrap_or(cell.ops[0]))
+        } else {
+            let reason = if cell.ops.iter().any(|op| op.sure) { &ORDER } else { &NOT_SURE };
+            return Err(Some(reason.at(cell.ops[0].inst)));
         };
         let (Effect::Load(model) | Effect::Store(model)) = model.effect else {
             unreachable!("a cell holds only loads and stores")
