@@ -2,6 +2,7 @@
 
 use crate::pass::Pass;
 use cranelift_codegen::ir::{Block, Inst, SourceLoc, Value};
+use rustc_hash::FxHashSet;
 use std::fmt;
 
 /// One kind of decision. Each transform declares its own beside the code that takes them.
@@ -135,6 +136,13 @@ impl Report {
         }
     }
 
+    /// Drops the refusals of each transform that also rewrote the same loop, earlier or later.
+    pub(crate) fn settle(&mut self) {
+        let key = |remark: &Remark| (remark.header, remark.pass);
+        let applied: FxHashSet<_> = self.remarks.iter().filter(|r| r.applied).map(key).collect();
+        self.remarks.retain(|remark| remark.applied || !applied.contains(&key(remark)));
+    }
+
     /// The present end of the report.
     pub(crate) fn mark(&self) -> usize {
         self.remarks.len()
@@ -177,7 +185,7 @@ impl Report {
     /// How many of the input's loops were rewritten.
     pub fn loops_changed(&self) -> usize {
         let applied = self.remarks.iter().filter(|remark| remark.applied);
-        applied.map(|remark| remark.header).collect::<rustc_hash::FxHashSet<_>>().len()
+        applied.map(|remark| remark.header).collect::<FxHashSet<_>>().len()
     }
 
     /// The number of rewrites, as the `limit` option counts them: with those that were undone.

@@ -77,7 +77,7 @@ impl Optimizer {
         if !selection.roots.is_empty() {
             self.optimize(func, facts, &selection, &mut report);
         }
-        self.conclude(func, &report);
+        self.conclude(func, &mut report);
         report
     }
 
@@ -101,11 +101,12 @@ impl Optimizer {
         let (options, pointer) = (&self.options, self.target.pointer);
         let inliner = Inliner { bodies: &bodies, facts, options, pointer };
         inliner.run(func, &mut self.flow, options.limit.saturating_sub(self.rewrites), &mut report);
-        self.conclude(func, &report);
+        self.conclude(func, &mut report);
         report
     }
 
-    fn conclude(&mut self, func: &Function, report: &Report) {
+    fn conclude(&mut self, func: &Function, report: &mut Report) {
+        report.settle();
         if self.options.limit != u32::MAX {
             self.rewrites += report.rewrites;
         }

@@ -29,7 +29,7 @@ use smallvec::SmallVec;
 const DATA_FLOW_DEPTH: u32 = 5;
 
 reasons! {
-    REMOVED "checks-proved" "removed {0} checks that cannot fail";
+    REMOVED "checks-proved" "removed {0} checks that cannot fail, and {1} stay";
     UNPROVED "check-not-proved" "{0} checks stay, as nothing before them shows that they pass";
 }
 
@@ -74,13 +74,11 @@ pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
         }
     }
     drop(planner);
-    let mut outcome = Outcome::nothing();
-    if !edits.is_empty() {
-        outcome.push(Pass::Checks, Ok(REMOVED.with(edits.len() as u64, 0)));
-    }
-    if unproved > 0 {
-        outcome.push(Pass::Checks, Err(UNPROVED.with(unproved, 0)));
-    }
+    let outcome = match (edits.len() as u64, unproved) {
+        (0, 0) => Outcome::nothing(),
+        (0, _) => Outcome::of(Pass::Checks, Err(UNPROVED.with(unproved, 0))),
+        (removed, _) => Outcome::of(Pass::Checks, Ok(REMOVED.with(removed, unproved))),
+    };
     let func = &mut *unit.func;
     for (inst, edit) in edits {
         match edit {
