@@ -54,8 +54,8 @@ pub fn plan(unit: &Unit, root: LoopId, early: bool) -> Result<Plan, Declined> {
     if early && original.may_fold() {
         return Err(Declined::ForNow);
     }
-    let tidied = tidy(&mut nodes, &context.scope, options, lifted.clone());
-    let schedule = schedule(&mut nodes, &context, tidied);
+    let forms = tidy(&mut nodes, &context.scope, options, &lifted);
+    let schedule = schedule(&mut nodes, &context, forms);
     let refused = |note| Declined::Refused(note, schedule.refusals.clone());
     let is_scalar = original.check_gain(&schedule).map_err(refused)?;
     if early && is_scalar && original.may_become_regular(&schedule) {

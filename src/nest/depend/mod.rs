@@ -54,7 +54,10 @@ impl<'a> Scope<'a> {
 
     /// That two accesses here never touch the same byte in one run of the body.
     pub fn separate(&self, nodes: &mut Nodes, a: &Access, b: &Access) -> Proof {
-        self.separate_sites(nodes, [a, b].map(|access| (access, &self.space)), 0)
+        match a.distance(b) {
+            Some(gap) if gap >= a.bytes() || gap <= -b.bytes() => Some(Default::default()),
+            _ => self.separate_sites(nodes, [a, b].map(|access| (access, &self.space)), 0),
+        }
     }
 
     /// That two accesses in the body of the innermost loop never meet in any of its iterations.

@@ -132,6 +132,14 @@ impl Emitter<'_> {
                 let mask = self.func.dfg.immediates.push(ConstantData::from(&bytes[..]));
                 self.at().ins().shuffle(args[0], args[1], mask)
             }
+            // Cranelift recognizes this as `pmaddwd`.
+            Op::Dot => {
+                let products = [Opcode::SwidenLow, Opcode::SwidenHigh].map(|half| {
+                    let wide = [args[0], args[1]].map(|arg| self.plain(half, ty, &[arg]));
+                    self.plain(Opcode::Imul, ty, &wide)
+                });
+                self.plain(Opcode::IaddPairwise, ty, &products)
+            }
             Op::Bits(bits) => self.bits(ty, bits),
             Op::Unlikely => args[0],
             Op::Like(inst) => self.like(inst, args),

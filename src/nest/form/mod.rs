@@ -2,6 +2,7 @@
 
 pub mod build;
 pub mod kernel;
+pub mod lanes;
 pub mod nodes;
 pub mod prices;
 mod ranges;

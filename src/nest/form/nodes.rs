@@ -49,6 +49,8 @@ pub enum Op {
     /// Little-endian if the number of lanes changes.
     Bitcast,
     Shuffle([u8; 16]),
+    /// Multiplies two vectors of signed 16-bit lanes, and adds neighbouring products in 32 bits.
+    Dot,
     /// A float or vector constant.
     Bits(u128),
     /// Its operand, a condition that seldom holds.

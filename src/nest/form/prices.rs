@@ -46,6 +46,7 @@ fn vector_count(
         |index: usize| args.get(index).and_then(|&arg| nodes.plain(arg)).map(|plain| plain.0);
     Some(match op {
         Op::Bitcast | Op::Bits(_) => 0,
+        Op::Dot => either(1, 3),
         Op::Icmp(_) if bits == 64 && !sse4 => return None,
         Op::Icmp(IntCC::Equal | IntCC::SignedGreaterThan | IntCC::SignedLessThan) => 1,
         Op::Icmp(_) => either(if bits == 64 { 4 } else { 2 }, 1),

@@ -13,7 +13,7 @@ use crate::ir::edges::Edge;
 use crate::ir::fold::is_word;
 use crate::ir::terminator;
 use crate::mutants::{legal, waived};
-use crate::nest::form::nodes::{Args, MAX_COUNT, NodeId};
+use crate::nest::form::nodes::{Args, Kind, MAX_COUNT, NodeId, Op};
 use crate::nest::form::rewrite::Rewrite;
 use crate::nest::form::tree::{Leave, Loop, Stmt, Var, edit_bodies};
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -218,6 +218,9 @@ impl Lifter<'_, '_> {
     ) -> SmallVec<[(Value, NodeId); 4]> {
         let params = self.shape.func.dfg.block_params(self.shape.flow.loops[id].header);
         let counted = params.iter().zip(starts).filter_map(|(&param, &start)| {
+            if self.nodes[start].ty.is_vector() {
+                return Some((param, self.vector_counter(id, param, start, counter)?));
+            }
             let step = self.counts.step(id, param)?;
             let step = self.expression(step, IMPORT_DEPTH)?;
             let poly = &self.nodes.poly(start)? + &self.nodes.poly(step)?.times(&counter.poly())?;
@@ -284,6 +287,11 @@ impl Lifter<'_, '_> {
         let (ty, (data, added)) = (nodes[value].ty, nodes.split(value));
         let mut at_last = Rewrite::counter(nodes, of.counter, &of.count + -1);
         for &(next, last) in carried {
+            if let Kind::Apply(Op::Bitcast, args) = &nodes[next].kind
+                && let (source, true) = (args[0], nodes[next].data)
+            {
+                at_last.nodes.insert(source, nodes.cast(last, nodes[source].ty));
+            }
             let (next_data, next_added) = nodes.split(next);
             if next == value {
                 return last;

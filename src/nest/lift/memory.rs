@@ -38,6 +38,8 @@ impl Lifter<'_, '_> {
             Opcode::Load => None,
             Opcode::Uload8 | Opcode::Uload16 | Opcode::Uload32 => Some(Opcode::Uextend),
             Opcode::Sload8 | Opcode::Sload16 | Opcode::Sload32 => Some(Opcode::Sextend),
+            Opcode::Uload8x8 | Opcode::Uload16x4 | Opcode::Uload32x2 => Some(Opcode::UwidenLow),
+            Opcode::Sload8x8 | Opcode::Sload16x4 | Opcode::Sload32x2 => Some(Opcode::SwidenLow),
             _ => return Err(UNSUPPORTED.at(inst)),
         };
         let stored = if extension.is_some() { narrow_type(access.bytes) } else { ty };
@@ -48,7 +50,12 @@ impl Lifter<'_, '_> {
             out.push(Stmt::Load(def, access));
             def
         });
-        Ok(extension.map_or(value, |opcode| self.nodes.unary(opcode, ty, value)))
+        match extension {
+            Some(widen) if ty.is_vector() => {
+                self.widened(value, widen, ty).ok_or(UNSUPPORTED.at(inst))
+            }
+            _ => Ok(extension.map_or(value, |opcode| self.nodes.unary(opcode, ty, value))),
+        }
     }
 
     pub(super) fn store(

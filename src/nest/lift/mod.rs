@@ -7,16 +7,19 @@
 
 mod counts;
 mod exact;
+mod exports;
 mod interrupts;
 mod loops;
 mod memory;
 mod screen;
 mod shape;
 mod values;
+mod vectors;
 mod work;
 
 use super::depend::Arrays;
 use super::form::kernel::{Assumptions, Kernel, Savings};
+use super::form::lanes::{Lanes, rearranges_lanes};
 use super::form::nodes::{Args, FAR, NodeId, Nodes};
 use super::form::tree::{Access, Leave, Stmt, Var};
 use crate::analysis::alias::Aliases;
@@ -104,6 +107,7 @@ struct Lifter<'n, 'a> {
     counts: &'n mut Counts<'a>,
     aliases: &'n Aliases<'n>,
     nodes: Nodes,
+    lanes: Lanes,
     assumptions: Assumptions,
     root: LoopId,
     under_way: bool,
@@ -188,6 +192,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
             counts,
             aliases,
             nodes: Nodes::default(),
+            lanes: Lanes::default(),
             assumptions: Assumptions::default(),
             root,
             under_way: false,
@@ -223,7 +228,11 @@ impl<'n, 'a> Lifter<'n, 'a> {
     fn lift_root(mut self, size: usize, warm_up: u32) -> Lift<Result<Lifted, Vec<Inst>>> {
         let starts = self.args(self.shape.flow.entry(self.root))?;
         let mut body = Vec::new();
-        let (target, args) = self.lift_loop(self.root, starts, &mut body)?;
+        let (target, mut args) = self.lift_loop(self.root, starts, &mut body)?;
+        let exports_vector = args.iter().any(|&arg| self.nodes[arg].ty.is_vector());
+        if exports_vector && self.knows_lanes() && rearranges_lanes(&self.nodes, &body) {
+            args = self.exported(target, args);
+        }
         body.push(self.finish(target, &args));
         memory::commute_faults(&mut body, self.shape.effects.facts);
         let arrays = Arrays::find(&mut self.nodes, &mut body);

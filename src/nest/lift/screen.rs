@@ -39,7 +39,7 @@ pub fn screen(
         }
     }
     let innermost = flow.loops[id].height == 1;
-    let mut counted = true;
+    let (mut counted, mut by_lanes) = (true, false);
     // The values that vary, and those of them that are not functions of the counters.
     let (mut varying, mut data) = (FxHashSet::<Value>::default(), FxHashSet::<Value>::default());
     let (mut size, mut accesses, mut stores, mut checks, mut irregular) =
@@ -60,7 +60,10 @@ pub fn screen(
             }
             for &param in func.dfg.block_params(block) {
                 varying.insert(param);
-                if innermost && counts.step(lp, param).is_none() {
+                if innermost
+                    && counts.step(lp, param).is_none()
+                    && shape.vector_step(lp, param).is_none()
+                {
                     data.insert(param);
                 }
             }
@@ -70,6 +73,7 @@ pub fn screen(
         for inst in func.layout.block_insts(block) {
             let (opcode, args) = (func.dfg.insts[inst].opcode(), func.dfg.inst_args(inst));
             size += 1;
+            by_lanes |= matches!(opcode, Opcode::Insertlane | Opcode::Extractlane);
             checks |= matches!(
                 opcode,
                 Opcode::Trapz
@@ -95,7 +99,12 @@ pub fn screen(
             }
         }
     }
-    let budget = if options.level == Level::Numeric { MAX_NUMERIC_ACCESSES } else { MAX_ACCESSES };
+    // Accesses of single lanes become a few when the loop is re-rolled.
+    let budget = if options.level == Level::Numeric || by_lanes {
+        MAX_NUMERIC_ACCESSES
+    } else {
+        MAX_ACCESSES
+    };
     match irregular {
         _ if accesses > budget => Err(TOO_MANY.with(accesses as u64, budget as u64)),
         _ if options.forced() => Ok(size),

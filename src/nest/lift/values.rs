@@ -41,7 +41,8 @@ impl Lifter<'_, '_> {
         let open = defining_inst(func, value).filter(|&inst| {
             let args = func.dfg.inst_args(inst);
             let integers = is_word(ty) && args.iter().all(|&arg| is_word(func.dfg.value_type(arg)));
-            (args.is_empty() || depth > 0 && integers)
+            let vector = ty.is_vector() && !func.dfg.insts[inst].opcode().can_load();
+            (args.is_empty() || depth > 0 && (integers || vector))
                 && func.dfg.inst_results(inst).len() == 1
                 && func.dfg.insts[inst].opcode() != Opcode::SelectSpectreGuard
                 && matches!(self.shape.effects.of(func, inst), Effect::Pure)
@@ -113,7 +114,6 @@ impl Lifter<'_, '_> {
     /// The results of an instruction that is pure, or is `uadd_overflow_trap` less its trap.
     pub(super) fn pure(&mut self, inst: Inst, args: &[NodeId]) -> Lift<Args> {
         let dfg = &self.shape.func.dfg;
-        let nodes = &mut self.nodes;
         let results = dfg.inst_results(inst);
         let Some(ty) = results.first().map(|&result| dfg.value_type(result)) else {
             return Ok(Args::new());
@@ -125,7 +125,10 @@ impl Lifter<'_, '_> {
         if results.len() > 1 || opcode == Opcode::UaddOverflowTrap {
             return self.overflowing(inst, opcode, args);
         }
+        let vector = self.knows_lanes().then(|| self.vector_op(inst, ty, args)).flatten();
+        let nodes = &mut self.nodes;
         let node = match dfg.insts[inst] {
+            _ if let Some(node) = vector => node,
             InstructionData::UnaryImm { imm, .. } => nodes.int(ty, imm.bits()),
             InstructionData::UnaryIeee32 { imm, .. } => {
                 nodes.raw(Op::Bits(imm.bits().into()), ty, &[])

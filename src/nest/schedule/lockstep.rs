@@ -43,6 +43,9 @@ struct Variant {
 
 type Verdict = Result<Assumptions, Note>;
 
+/// A loop's vector form, and its main loop as a candidate for copies.
+type InLanes<'a> = Result<(Rc<Vector>, Box<Candidate<'a>>), Note>;
+
 /// A loop, with what has been found out about it so far.
 struct Candidate<'a> {
     lp: Loop,
@@ -52,7 +55,7 @@ struct Candidate<'a> {
     /// Each inner loop, with the share of iterations that reach it.
     inner: Vec<(f32, Candidate<'a>)>,
     graph: OnceCell<Graph>,
-    vector: OnceCell<Result<(Rc<Vector>, Box<Candidate<'a>>), Note>>,
+    vector: OnceCell<InLanes<'a>>,
     /// Whether it may be jammed, and whether it may run in lanes.
     jam: OnceCell<Verdict>,
     lanes: OnceCell<Verdict>,
@@ -336,10 +339,7 @@ impl<'a> Chooser<'_, 'a> {
         Some((score, variant))
     }
 
-    fn vector_form(
-        &mut self,
-        of: &Candidate<'a>,
-    ) -> Result<(Rc<Vector>, Box<Candidate<'a>>), Note> {
+    fn vector_form(&mut self, of: &Candidate<'a>) -> InLanes<'a> {
         let setting =
             Setting { target: self.context.target, scope: &of.scope, live_out: &self.live_out };
         let vector = vectorize(self.nodes, setting, &of.lp)?;

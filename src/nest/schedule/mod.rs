@@ -103,8 +103,19 @@ impl Draft {
     }
 }
 
-/// The cheapest legal schedule for a tidied kernel.
-pub fn schedule(nodes: &mut Nodes, context: &Context, kernel: Kernel) -> Schedule {
+/// The cheapest legal schedule for any of the tidied forms of a kernel.
+pub fn schedule(nodes: &mut Nodes, context: &Context, mut forms: Vec<Kernel>) -> Schedule {
+    if context.options.forced() {
+        forms.drain(..forms.len() - 1);
+    }
+    cheapest(forms.into_iter().map(|kernel| schedule_form(nodes, context, kernel)))
+}
+
+fn cheapest(schedules: impl Iterator<Item = Schedule>) -> Schedule {
+    schedules.min_by(|a, b| a.score.total_cmp(&b.score)).expect("the nest as it is is a draft")
+}
+
+fn schedule_form(nodes: &mut Nodes, context: &Context, kernel: Kernel) -> Schedule {
     let (options, mut refusals) = (context.options, Vec::new());
     let nested = kernel.body.iter().filter_map(Stmt::as_loop).any(|root| !root.is_innermost());
     let enabled = |pass| nested && options.is_enabled(pass);
@@ -130,8 +141,7 @@ pub fn schedule(nodes: &mut Nodes, context: &Context, kernel: Kernel) -> Schedul
         let kernel = promote(nodes, &context.scope, options, draft.kernel);
         Schedule { order: draft.steps, ..lockstep::choose(nodes, context, kernel) }
     });
-    let mut best =
-        schedules.min_by(|a, b| a.score.total_cmp(&b.score)).expect("the nest as it is is a draft");
+    let mut best = cheapest(schedules);
     best.refusals.splice(..0, refusals);
     best
 }

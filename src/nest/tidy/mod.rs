@@ -7,7 +7,9 @@ mod narrow;
 mod prune;
 mod reductions;
 mod reroll;
+mod scalarize;
 mod split;
+mod totals;
 
 pub use flatten::flatten;
 pub use forward::{Through, forward, forward_variables};
@@ -16,6 +18,7 @@ pub use reductions::find_reductions;
 
 use super::depend::Scope;
 use super::form::kernel::Kernel;
+use super::form::lanes::rearranges_lanes;
 use super::form::nodes::Nodes;
 use super::form::rewrite::Rewrite;
 use super::form::tree::{Stmt, edit_loops, size};
@@ -39,8 +42,24 @@ pub fn clean(nodes: &mut Nodes, mut kernel: Kernel) -> Kernel {
     kernel
 }
 
-/// Brings a kernel to the form that schedules are found in.
-pub fn tidy(nodes: &mut Nodes, scope: &Scope, options: &Options, mut kernel: Kernel) -> Kernel {
+/// The forms of a kernel that schedules are found in: as it is, and if it is vectorized already and
+/// can be re-rolled, as scalar loops.
+pub fn tidy(nodes: &mut Nodes, scope: &Scope, options: &Options, kernel: &Kernel) -> Vec<Kernel> {
+    let mut forms = vec![normal_form(nodes, scope, options, kernel.clone())];
+    if [Pass::Reroll, Pass::Vectorize].into_iter().all(|pass| options.is_enabled(pass))
+        && rearranges_lanes(nodes, &kernel.body)
+        && let Some(mut body) = scalarize::scalarize(nodes, &kernel.body)
+    {
+        prune(nodes, &mut body, &[]);
+        let scalar = normal_form(nodes, scope, options, Kernel { body, ..kernel.clone() });
+        if scalar.savings.rerolled.len() > forms[0].savings.rerolled.len() {
+            forms.push(scalar);
+        }
+    }
+    forms
+}
+
+fn normal_form(nodes: &mut Nodes, scope: &Scope, options: &Options, mut kernel: Kernel) -> Kernel {
     if options.is_enabled(Pass::Unroll) {
         kernel.savings.short_loops = unroll_short_loops(nodes, &mut kernel.body);
     }
@@ -52,7 +71,13 @@ pub fn tidy(nodes: &mut Nodes, scope: &Scope, options: &Options, mut kernel: Ker
     }
     narrow::narrow_variables(nodes, &mut kernel.body);
     kernel = simplify(nodes, kernel);
-    if options.is_enabled(Pass::Reroll) { reroll::reroll(nodes, scope, kernel) } else { kernel }
+    if !options.is_enabled(Pass::Reroll) {
+        return kernel;
+    }
+    if totals::merge_sums(nodes, &mut kernel.body) {
+        kernel = simplify(nodes, kernel);
+    }
+    reroll::reroll(nodes, scope, kernel)
 }
 
 /// Takes what accesses it can out of the innermost loops, once it is settled which those are.

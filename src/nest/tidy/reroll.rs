@@ -6,8 +6,8 @@
 //!
 //! The body is a list of stores and updates of reductions. The first `1/factor` of them is shifted
 //! by `1/factor` of an iteration at a time, and must then be equal to the others, node for node.
-//! Stores and float updates must come in the same order. A load matches one of the same cell that
-//! has the same stores before it, or from which it is divided only by stores that miss the cell.
+//! Float updates must come in the same order. Two stores change places, and a load changes sides of
+//! a store, only if they touch different bytes.
 
 use super::flatten::flatten;
 use crate::analysis::poly::Poly;
@@ -17,28 +17,60 @@ use crate::nest::form::kernel::{Assumptions, Kernel};
 use crate::nest::form::nodes::{Kind, MAX_COUNT, NodeId, Nodes};
 use crate::nest::form::rewrite::Rewrite;
 use crate::nest::form::set::NodeSet;
-use crate::nest::form::tree::{Access, Loop, Stmt, Var};
+use crate::nest::form::tree::{Access, Loop, Stmt, Var, edit_accesses, edit_bodies};
 use crate::nest::prove::{self, Trust, claim};
 use cranelift_codegen::ir::Opcode;
 use rustc_hash::FxHashMap;
 
-const MAX_FACTOR: usize = 16;
+/// Sixteen lanes, unrolled by two.
+const MAX_FACTOR: usize = 32;
 
 /// A straight-line body, taken apart.
 #[derive(Default)]
 struct Parts {
     /// Each load, with the number of stores before it.
     loads: Vec<(NodeId, Access, usize)>,
-    stores: Vec<(NodeId, Access)>,
+    stores: Vec<Store>,
     updates: Vec<(Var, Opcode, NodeId)>,
+    /// Each variable that holds a value of the previous iteration, with its read and that value.
+    handed: Vec<(Var, NodeId, NodeId)>,
 }
 
-/// Moves expressions on by `copy / factor` of an iteration.
-struct Shift<'p> {
+struct Store {
+    when: Option<NodeId>,
+    value: NodeId,
+    access: Access,
+}
+
+/// One way to see a body as copies of one iteration.
+#[derive(Clone, Copy)]
+struct Copies<'p> {
     scope: &'p Scope<'p>,
     parts: &'p Parts,
     counter: NodeId,
     factor: i64,
+    /// The indices of the stores, copy by copy.
+    order: &'p [usize],
+}
+
+impl<'p> Copies<'p> {
+    fn per_copy(&self) -> usize {
+        self.order.len() / self.factor as usize
+    }
+
+    /// How many stores of the first copy come before a load with `stores_before`.
+    fn place(&self, stores_before: usize) -> usize {
+        self.order[..self.per_copy()].iter().filter(|&&store| store < stores_before).count()
+    }
+
+    fn shift(self, copy: i64) -> Shift<'p> {
+        Shift { of: self, copy, known: FxHashMap::default(), assumed: Assumptions::default() }
+    }
+}
+
+/// Moves expressions on by `copy / factor` of an iteration.
+struct Shift<'p> {
+    of: Copies<'p>,
     copy: i64,
     known: FxHashMap<NodeId, Option<NodeId>>,
     assumed: Assumptions,
@@ -46,9 +78,9 @@ struct Shift<'p> {
 
 impl Shift<'_> {
     fn poly(&self, poly: &Poly) -> Option<Poly> {
-        let stride = poly.coefficient(self.counter.symbol());
-        (!stride.mentions(self.counter.symbol())).then_some(())?;
-        Some(poly.plus_scaled(&stride.divided(self.factor)?, self.copy))
+        let stride = poly.coefficient(self.of.counter.symbol());
+        (!stride.mentions(self.of.counter.symbol())).then_some(())?;
+        Some(poly.plus_scaled(&stride.divided(self.of.factor)?, self.copy))
     }
 
     fn node(&mut self, nodes: &mut Nodes, id: NodeId) -> Option<NodeId> {
@@ -80,22 +112,38 @@ impl Shift<'_> {
         Some(Access { base, offset: self.poly(&access.offset)?, ..access.clone() })
     }
 
+    /// The load of the shifted cell, which must see the stores that the rolled loop's will.
     fn load(&mut self, nodes: &mut Nodes, def: NodeId) -> Option<NodeId> {
-        let parts = self.parts;
+        let Copies { scope, parts, order, .. } = self.of;
         let Some((_, access, stores_before)) = parts.loads.iter().find(|load| load.0 == def) else {
             return Some(def);
         };
-        let per_copy = parts.stores.len() / self.factor as usize;
-        (*stores_before <= per_copy).then_some(())?;
-        let (cell, place) =
-            (self.access(nodes, access)?, stores_before + self.copy as usize * per_copy);
-        let twins =
-            parts.loads.iter().filter(|load| load.1.same_cell(&cell) && load.1.flags == cell.flags);
-        let (twin, found, at) = twins.min_by_key(|load| load.2.abs_diff(place))?;
-        let between = &parts.stores[place.min(*at)..place.max(*at)];
-        let passed = between.iter().map(|store| self.scope.separate(nodes, found, &store.1));
+        let cell = self.access(nodes, access)?;
+        let place = self.of.place(*stores_before) as i64 + self.copy * self.of.per_copy() as i64;
+        let crossed =
+            |at: usize| (0..).zip(order).filter(move |&(new, &old)| (new < place) != (old < at));
+        let twins = parts.loads.iter().filter(|load| {
+            load.1.same_cell(&cell)
+                && load.1.flags == cell.flags
+                && (self.copy != 0 || load.0 == def)
+        });
+        let (twin, found, at) = twins.min_by_key(|load| crossed(load.2).count())?;
+        // A shift backward only finds a candidate, which a shift forward then checks.
+        let stores = crossed(*at).filter(|_| self.copy >= 0).map(|(_, &old)| &parts.stores[old]);
+        let passed = stores.map(|store| scope.separate(nodes, found, &store.access));
         self.assumed.add(prove::legal("reroll-load-order", passed.collect())?);
         Some(*twin)
+    }
+
+    fn matches(&mut self, nodes: &mut Nodes, first: &Store, other: &Store) -> Option<()> {
+        let same_cell = self.access(nodes, &first.access)?.same_cell(&other.access)
+            && first.access.flags == other.access.flags;
+        legal("reroll-same-cell", same_cell).then_some(())?;
+        let when = first.when.map_or(Some(None), |when| self.node(nodes, when).map(Some))?;
+        let same_value = self.node(nodes, first.value)? == other.value;
+        (legal("reroll-same-value", same_value)
+            && legal("reroll-same-condition", when == other.when))
+        .then_some(())
     }
 }
 
@@ -125,15 +173,22 @@ fn rolled(nodes: &mut Nodes, scope: &Scope, lp: &Loop) -> Option<(Loop, i64, Ass
     }
     let inside = scope.inside(lp);
     let (flat, flattened) = flatten(nodes, &inside, &lp.body).ok()?;
-    let mut parts = take_apart(nodes, &flat)?;
-    sort_stores(&mut parts, lp.counter);
+    let parts = take_apart(nodes, &flat)?;
     let roots = if parts.stores.is_empty() { parts.updates.len() } else { parts.stores.len() };
     let factors = (2..=roots.min(MAX_FACTOR)).rev();
     let mut factors =
         factors.filter(|factor| roots % factor == 0 && parts.updates.len() % factor == 0);
     factors.find_map(|factor| {
         let (times, factor) = (factor as f32, factor as i64);
-        let (body, matched) = first_copy(nodes, &inside, &parts, lp.counter, factor)?;
+        let written: Vec<usize> = (0..parts.stores.len()).collect();
+        let sorted =
+            by_address(&parts.stores, lp.counter, factor).filter(|order| *order != written);
+        let (body, matched) = [written].iter().chain(&sorted).find_map(|order| {
+            first_copy(
+                nodes,
+                Copies { scope: &inside, parts: &parts, counter: lp.counter, factor, order },
+            )
+        })?;
         let room = &(&lp.count * -factor) + MAX_COUNT;
         let counted = claim(nodes, &room, &scope.space, Trust::Possible)?;
         let rolled = Loop {
@@ -147,39 +202,41 @@ fn rolled(nodes: &mut Nodes, scope: &Scope, lp: &Loop) -> Option<(Loop, i64, Ass
     })
 }
 
-/// LLVM reorders stores to different cells of one array. If all loads come first, this puts
-/// them back in the order that the loop walks.
-fn sort_stores(parts: &mut Parts, counter: NodeId) {
-    let Some((_, first)) = parts.stores.first().cloned() else { return };
-    let direction = first.stride(counter).as_constant().map_or(1, i64::signum);
-    let place = |access: &Access| {
-        first
-            .distance(access)
-            .filter(|_| access.ty == first.ty && access.base.is_none())?
-            .checked_mul(direction)
-    };
-    let Some(mut places) =
-        parts.stores.iter().map(|store| place(&store.1)).collect::<Option<Vec<i64>>>()
-    else {
-        return;
-    };
-    places.sort_unstable();
-    let apart = places.windows(2).all(|pair| pair[0].abs_diff(pair[1]) >= first.bytes() as u64);
-    if legal("reroll-sort-stores", apart && parts.loads.iter().all(|load| load.2 == 0)) {
-        parts.stores.sort_by_key(|store| place(&store.1));
-    }
+/// The stores in the order that a rolled loop would make them, judged by their addresses. LLVM
+/// shuffles those of an unrolled body, and a vector stores all its lanes before the next vector.
+fn by_address(stores: &[Store], counter: NodeId, factor: i64) -> Option<Vec<usize>> {
+    let previous = stores.iter().map(|Store { access, .. }| {
+        let step = access.stride(counter).divided(factor).filter(|step| !step.is_zero())?;
+        let before = access.moved(&-&step, access.ty);
+        Some(stores.iter().position(|other| other.access.same_cell(&before)))
+    });
+    let previous: Vec<Option<usize>> = previous.collect::<Option<_>>()?;
+    // A store's copy is the number of steps back to one that has none before it.
+    let chain = |store| std::iter::successors(Some(store), |&at| previous[at]).take(stores.len());
+    let mut order: Vec<usize> = (0..stores.len()).collect();
+    order.sort_by_cached_key(|&store| chain(store).enumerate().last());
+    Some(order)
 }
 
 fn take_apart(nodes: &mut Nodes, body: &[Stmt]) -> Option<Parts> {
     let mut parts = Parts::default();
+    let store = |stmt: &Stmt, when| match *stmt {
+        Stmt::Store(value, ref access) if !access.may_fault() => {
+            Some(Store { when, value, access: access.clone() })
+        }
+        _ => None,
+    };
     for stmt in body {
         match *stmt {
             Stmt::Load(def, ref access) if !access.may_fault() => {
                 parts.loads.push((def, access.clone(), parts.stores.len()))
             }
-            Stmt::Store(value, ref access) if !access.may_fault() => {
-                parts.stores.push((value, access.clone()))
+            Stmt::Store(..) => parts.stores.push(store(stmt, None)?),
+            Stmt::If(cond, ref then, ref otherwise) if then.len() == 1 && otherwise.is_empty() => {
+                parts.stores.push(store(&then[0], Some(cond))?)
             }
+            Stmt::Get(def, var) => parts.handed.push((var, def, nodes.handed_on(body, var)?)),
+            Stmt::Set(var, _) if parts.handed.iter().any(|handed| handed.0 == var) => {}
             Stmt::Reduce(var, opcode, value) => {
                 // LLVM regroups the terms of an integer sum, so each is an update of its own.
                 let mut terms = vec![value];
@@ -219,53 +276,51 @@ fn take_apart(nodes: &mut Nodes, body: &[Stmt]) -> Option<Parts> {
     Some(parts)
 }
 
-/// The body of the rolled loop, if `parts` is `factor` copies of it.
-fn first_copy(
-    nodes: &mut Nodes,
-    scope: &Scope,
-    parts: &Parts,
-    counter: NodeId,
-    factor: i64,
-) -> Option<(Vec<Stmt>, Assumptions)> {
-    let mut shifts: Vec<Shift> = (0..factor)
-        .map(|copy| Shift {
-            scope,
-            parts,
-            counter,
-            factor,
-            copy,
-            known: FxHashMap::default(),
-            assumed: Assumptions::default(),
-        })
-        .collect();
-    let stores = &parts.stores[..parts.stores.len() / factor as usize];
-    for (shift, theirs) in shifts.iter_mut().zip(parts.stores.chunks(stores.len().max(1))) {
-        for ((value, access), (their_value, their_access)) in stores.iter().zip(theirs) {
-            let same_cell = shift.access(nodes, access)?.same_cell(their_access)
-                && access.flags == their_access.flags;
-            let same_value = shift.node(nodes, *value)? == *their_value;
-            (legal("reroll-same-cell", same_cell) && legal("reroll-same-value", same_value))
-                .then_some(())?;
-        }
+/// The body of the rolled loop, if the parts are such copies of it.
+fn first_copy(nodes: &mut Nodes, copies: Copies) -> Option<(Vec<Stmt>, Assumptions)> {
+    let Copies { scope, parts, counter, factor, order } = copies;
+    let mut shifts: Vec<Shift> = (0..factor).map(|copy| copies.shift(copy)).collect();
+    let handed =
+        parts.handed.iter().map(|&(_, read, last)| first_handed(nodes, &mut shifts, read, last));
+    let handed: Vec<NodeId> = handed.collect::<Option<_>>()?;
+    let ordered: Vec<&Store> = order.iter().map(|&at| &parts.stores[at]).collect();
+    let stores = &ordered[..copies.per_copy()];
+    order[..stores.len()].is_sorted().then_some(())?;
+    for (shift, theirs) in shifts.iter_mut().zip(ordered.chunks(stores.len().max(1))) {
+        stores
+            .iter()
+            .zip(theirs)
+            .try_for_each(|(first, other)| shift.matches(nodes, first, other))?;
     }
     let updates = first_updates(nodes, parts, &mut shifts)?;
+    let pairs = (0..order.len()).flat_map(|late| (0..late).map(move |early| (early, late)));
+    let swapped = pairs.filter(|&(early, late)| order[early] > order[late]);
+    let apart = swapped.map(|(a, b)| scope.separate(nodes, &ordered[a].access, &ordered[b].access));
+    let apart = prove::legal("reroll-sort-stores", apart.collect())?;
 
     let mut used = NodeSet::default();
-    let roots = stores.iter().flat_map(|store| [Some(store.0), store.1.base]).flatten();
-    roots
-        .chain(updates.iter().map(|update| update.2))
-        .for_each(|root| nodes.reach(root, &mut used));
+    let roots = stores.iter().flat_map(|store| [store.when, Some(store.value), store.access.base]);
+    let roots = roots.flatten().chain(updates.iter().map(|update| update.2));
+    roots.chain(handed.iter().copied()).for_each(|root| nodes.reach(root, &mut used));
     for load in parts.loads.iter().rev() {
         if let Some(base) = load.1.base.filter(|_| used.contains(load.0)) {
             nodes.reach(base, &mut used);
         }
     }
-    let mut body = Vec::new();
+    let mut body: Vec<Stmt> =
+        parts.handed.iter().map(|&(var, read, _)| Stmt::Get(read, var)).collect();
     for place in 0..=stores.len() {
-        let loads = parts.loads.iter().filter(|load| load.2 == place && used.contains(load.0));
+        let loads = parts
+            .loads
+            .iter()
+            .filter(|load| used.contains(load.0) && copies.place(load.2) == place);
         body.extend(loads.map(|load| Stmt::Load(load.0, load.1.clone())));
-        body.extend(stores.get(place).map(|store| Stmt::Store(store.0, store.1.clone())));
+        body.extend(stores.get(place).map(|store| {
+            let plain = Stmt::Store(store.value, store.access.clone());
+            store.when.map_or(plain.clone(), |when| Stmt::If(when, vec![plain], Vec::new()))
+        }));
     }
+    body.extend(parts.handed.iter().zip(handed).map(|(&(var, ..), value)| Stmt::Set(var, value)));
     body.extend(updates.into_iter().map(|(var, opcode, value)| Stmt::Reduce(var, opcode, value)));
     // Every polynomial in the counter was shifted, so its coefficient divides.
     let slower = |poly: &Poly| {
@@ -279,13 +334,32 @@ fn first_copy(
             rewrite.nodes.insert(node, nodes.affine(nodes[node].ty, slower(&poly)?));
         }
     }
-    for stmt in &mut body {
-        rewrite.shallow(nodes, stmt);
-        if let Stmt::Load(_, access) | Stmt::Store(_, access) = stmt {
-            access.offset = slower(&access.offset)?;
-        }
+    edit_bodies(&mut body, &mut |body| {
+        body.iter_mut().for_each(|stmt| rewrite.shallow(nodes, stmt))
+    });
+    let mut divides = true;
+    edit_accesses(&mut body, &mut |access| match slower(&access.offset) {
+        Some(offset) => access.offset = offset,
+        None => divides = false,
+    });
+    let assumed = shifts.into_iter().map(|shift| shift.assumed).chain([apart]).collect();
+    divides.then_some((body, assumed))
+}
+
+/// What the first copy hands to the second, given what the `last` hands to the next iteration's `read`.
+fn first_handed(
+    nodes: &mut Nodes,
+    shifts: &mut [Shift],
+    read: NodeId,
+    last: NodeId,
+) -> Option<NodeId> {
+    let first = shifts[0].of.shift(1 - shifts.len() as i64).node(nodes, last)?;
+    let mut previous = read;
+    for shift in shifts {
+        shift.known.insert(read, Some(previous));
+        previous = shift.node(nodes, first)?;
     }
-    Some((body, shifts.into_iter().map(|shift| shift.assumed).collect()))
+    legal("reroll-same-handed", previous == last).then_some(first)
 }
 
 /// The updates of the first copy.

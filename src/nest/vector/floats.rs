@@ -1,7 +1,8 @@
 //! Floats in lanes. Each operation stays as it was, so each lane is rounded as before.
 
-use super::{Parts, Vectorizer, vector_of};
+use super::{Parts, Vectorizer};
 use crate::ir::fold::is_word;
+use crate::nest::form::lanes::vector_of;
 use crate::nest::form::nodes::{Kind, NodeId, Op};
 use cranelift_codegen::ir::types::{F32, F32X4, F64, F64X2, I64X2};
 use cranelift_codegen::ir::{Opcode, Type};
@@ -27,14 +28,14 @@ impl Vectorizer<'_> {
             return self.result(node);
         };
         match op {
-            Op::Bitcast => {
-                Some(self.value(args[0])?.into_iter().map(|part| self.cast(part, ty)).collect())
-            }
+            Op::Bitcast => Some(
+                self.value(args[0])?.into_iter().map(|part| self.nodes.cast(part, ty)).collect(),
+            ),
             Op::Plain(Select) => {
                 let mask: Parts = self
                     .mask(args[0], ty.lane_bits())?
                     .into_iter()
-                    .map(|part| self.cast(part, ty))
+                    .map(|part| self.nodes.cast(part, ty))
                     .collect();
                 let (a, b) = (self.value(args[1])?, self.value(args[2])?);
                 self.map(Bitselect, &[&mask, &a, &b])

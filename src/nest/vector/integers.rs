@@ -193,7 +193,7 @@ impl Vectorizer<'_> {
             return Some(
                 self.value(args[0])?
                     .into_iter()
-                    .map(|part| self.cast(part, int_vector(bits)))
+                    .map(|part| self.nodes.cast(part, int_vector(bits)))
                     .collect(),
             );
         };
@@ -246,7 +246,7 @@ impl Vectorizer<'_> {
                 let (a, top) = (self.value(args[0])?, full as usize / 8 - 1);
                 let swapped = a.into_iter().map(|part| {
                     self.shuffle(part, part, I8X16, |byte| byte ^ top)
-                        .map(|bytes| self.cast(bytes, int_vector(full)))
+                        .map(|bytes| self.nodes.cast(bytes, int_vector(full)))
                 });
                 swapped
                     .collect::<Option<_>>()
@@ -496,6 +496,13 @@ impl Vectorizer<'_> {
 
     /// Vectors of `bits` whose lanes add up to the sum of the node over all lanes.
     pub(super) fn partial_sums(&mut self, node: NodeId, bits: u32) -> Option<Parts> {
+        if let Some((Opcode::Imul, &[a, b])) = self.nodes.plain(node)
+            && (bits, self.floor() <= 16) == (32, true)
+            && legal("vector-dot-fits", self.fits(a, 16, true) && self.fits(b, 16, true))
+        {
+            let (a, b) = (self.low(a, 16)?, self.low(b, 16)?);
+            return self.each(Op::Dot, I32X4, &[&a, &b]);
+        }
         let (snug, mut signed) = self.snug(&[node], true);
         let Some(mut parts) = self.low(node, snug).filter(|_| snug < bits) else {
             return self.low(node, bits);

@@ -4,9 +4,10 @@
 //! own loads touch. A wide store writes only bytes that its lanes write, except that a conditional
 //! store inside an extent may write back what was there, in a page that one of its lanes writes.
 
-use super::{PAGE, Parts, Vectorizer, vector_of};
+use super::{PAGE, Parts, Vectorizer};
 use crate::analysis::poly::Poly;
 use crate::mutants::{legal, waived};
+use crate::nest::form::lanes::vector_of;
 use crate::nest::form::nodes::{NodeId, Op};
 use crate::nest::form::tree::{Access, Stmt};
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -19,17 +20,23 @@ const MAX_FIELDS: i64 = 4;
 
 impl Vectorizer<'_> {
     /// The access of the first lane, and the distance to the next lane's.
-    fn first_lane(&mut self, access: &Access) -> Option<(Access, Poly)> {
+    pub(super) fn first_lane(&mut self, access: &Access) -> Option<(Access, Poly)> {
         let stride = access.stride(self.counter);
         let linear = |symbol| symbol == self.counter.symbol() || !self.varies(NodeId::of(symbol));
         (!stride.mentions(self.counter.symbol()) && access.offset.symbols().all(linear))
             .then_some(())?;
         let mut first = access.clone();
-        self.scalar.access(&mut self.nodes, &mut first);
+        self.scalar.access(self.nodes, &mut first);
         Some((first, stride))
     }
 
-    fn read(&mut self, from: &Access, offset: &Poly, ty: Type, out: &mut Vec<Stmt>) -> NodeId {
+    pub(super) fn read(
+        &mut self,
+        from: &Access,
+        offset: &Poly,
+        ty: Type,
+        out: &mut Vec<Stmt>,
+    ) -> NodeId {
         let def = self.nodes.def(ty);
         out.push(Stmt::Load(def, from.moved(offset, ty)));
         def
@@ -224,15 +231,7 @@ impl Vectorizer<'_> {
         for part in 0..values[0].len() {
             let mut vectors: Vec<NodeId> = values.iter().map(|value| value[part]).collect();
             if fields.is_power_of_two() {
-                for _ in 0..fields.trailing_zeros() {
-                    let zips = (0..fields).map(|at| {
-                        let (a, b) = (vectors[at / 2], vectors[at / 2 + fields / 2]);
-                        self.shuffle(a, b, ty, |lane| {
-                            at % 2 * count / 2 + lane / 2 + lane % 2 * count
-                        })
-                    });
-                    vectors = zips.collect::<Option<_>>()?;
-                }
+                vectors = self.interleaved(vectors, ty)?;
             } else {
                 let triples = (0..fields).map(|at| {
                     let (field, record) =
@@ -280,7 +279,7 @@ impl Vectorizer<'_> {
                 };
                 let mut blend = Vec::new();
                 let (old, mask) =
-                    (self.read(&cell, &Poly::default(), ty, &mut blend), self.cast(mask, ty));
+                    (self.read(&cell, &Poly::default(), ty, &mut blend), self.nodes.cast(mask, ty));
                 let blended = self.plain(Opcode::Bitselect, &[mask, new, old])?;
                 // In a vector that straddles two pages, the lanes of one may all be clear.
                 let place =

@@ -15,19 +15,20 @@ mod libcalls;
 mod memory;
 mod search;
 mod statements;
+mod transpose;
 
 use super::depend::{LiveOut, Scope, nothing_pinned};
 use super::form::kernel::Assumptions;
+use super::form::lanes::{is_lane_type, vector_of};
 use super::form::nodes::{Kind, NodeId, Nodes, Op};
 use super::form::prices::price;
 use super::form::rewrite::Rewrite;
 use super::form::set::NodeSet;
 use super::form::tree::{Loop, Stmt, Var, any, assigned, walk};
 use super::tidy::flatten;
-use crate::ir::fold::is_word;
 use crate::report::{Note, reasons};
 use crate::target::{Target, Vectors};
-use cranelift_codegen::ir::types::{F32, F64, I8X16};
+use cranelift_codegen::ir::types::I8X16;
 use cranelift_codegen::ir::{Opcode, Type};
 pub use libcalls::{LONG_RUN, library_call};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -93,11 +94,6 @@ struct Vectorizer<'a> {
     natives: FxHashMap<NodeId, u32>,
 }
 
-/// The vector type with lanes of `lane`.
-fn vector_of(lane: Type) -> Type {
-    lane.by(128 / lane.bits()).expect("a lane has at most 64 bits")
-}
-
 fn int_vector(bits: u32) -> Type {
     vector_of(Type::int(bits as u16).expect("a lane has the width of an integer"))
 }
@@ -134,6 +130,8 @@ fn groups(
         Err(pinned) => Some(search::break_at_exits(nodes, lp, &mut body, pinned)?),
     };
     live_out.variables_allow(nodes, lp, &body, true)?;
+    let lane_order = body.clone();
+    transpose::unroll_along_rows(nodes, lp.counter, &mut body);
     let (varying, narrowest) = varying(nodes, lp.counter, &body)?;
     // A search tests two vectors at a time, to halve the cost of its branch.
     let lanes = 128 / narrowest * if search.is_some() && lp.trips >= 64.0 { 2 } else { 1 };
@@ -170,7 +168,7 @@ fn groups(
     statements.push(Stmt::Loop(main.clone()));
     statements.append(&mut after);
     let is_search = search.is_some();
-    Ok((Vector { lanes, lane_order: body, main, statements, is_search, assumptions }, search))
+    Ok((Vector { lanes, lane_order, main, statements, is_search, assumptions }, search))
 }
 
 /// What differs between iterations of the loop, and the width of the narrowest such value.
@@ -201,7 +199,7 @@ fn varying(nodes: &Nodes, counter: NodeId, body: &[Stmt]) -> Result<(NodeSet, u3
         types.push(ty);
     });
     types.extend(varying.iter().filter(|&node| !nodes.is_boolean(node)).map(|node| nodes[node].ty));
-    if !types.iter().all(|&ty| is_word(ty) || ty == F32 || ty == F64) {
+    if !types.iter().all(|&ty| is_lane_type(ty)) {
         refusal = Some(NO_LOWERING.note());
     }
     refusal.map_or_else(|| Ok((varying, types.iter().map(|ty| ty.bits()).min().unwrap_or(64))), Err)
@@ -241,7 +239,7 @@ impl Vectorizer<'_> {
 
     /// An operation that the target can compile.
     fn op(&mut self, op: Op, ty: Type, args: &[NodeId]) -> Option<NodeId> {
-        price(self.target, &self.nodes, op, ty, args)?;
+        price(self.target, self.nodes, op, ty, args)?;
         Some(self.nodes.raw(op, ty, args))
     }
 
@@ -263,16 +261,6 @@ impl Vectorizer<'_> {
         self.each(Op::Plain(opcode), self.ty(operands[operands.len() / 3][0]), operands)
     }
 
-    fn cast(&mut self, node: NodeId, ty: Type) -> NodeId {
-        match &self.nodes[node].kind {
-            _ if self.ty(node) == ty => node,
-            Kind::Apply(Op::Bitcast, args) if self.ty(args[0]).is_vector() => {
-                self.cast(args[0], ty)
-            }
-            _ => self.nodes.raw(Op::Bitcast, ty, &[node]),
-        }
-    }
-
     /// Lanes picked from two vectors, counted through the first and then the second.
     fn shuffle(
         &mut self,
@@ -284,11 +272,11 @@ impl Vectorizer<'_> {
         let size = ty.lane_type().bytes() as usize;
         let bytes: [u8; 16] = std::array::from_fn(|at| (pick(at / size) * size + at % size) as u8);
         if bytes.iter().copied().eq(0..16) {
-            return Some(self.cast(a, ty));
+            return Some(self.nodes.cast(a, ty));
         }
-        let args = [a, b].map(|source| self.cast(source, I8X16));
+        let args = [a, b].map(|source| self.nodes.cast(source, I8X16));
         let shuffled = self.op(Op::Shuffle(bytes), I8X16, &args)?;
-        Some(self.cast(shuffled, ty))
+        Some(self.nodes.cast(shuffled, ty))
     }
 
     /// A vector constant from its lanes.
@@ -311,13 +299,13 @@ impl Vectorizer<'_> {
     }
 
     fn uniform(&mut self, node: NodeId) -> NodeId {
-        self.scalar.node(&mut self.nodes, node)
+        self.scalar.node(self.nodes, node)
     }
 
     /// The node in lanes of its own type.
     fn value(&mut self, node: NodeId) -> Option<Parts> {
         let ty = self.ty(node);
-        (ty.bits() >= self.floor() && (is_word(ty) || ty == F32 || ty == F64)).then_some(())?;
+        (ty.bits() >= self.floor() && is_lane_type(ty)).then_some(())?;
         if ty.is_int() { self.low(node, ty.bits()) } else { self.float(node) }
     }
 }

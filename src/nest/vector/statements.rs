@@ -1,8 +1,9 @@
 //! Statements and variables in lanes.
 
-use super::{NO_LOWERING, Parts, Vectorizer, vector_of};
+use super::{NO_LOWERING, Parts, Vectorizer};
 use crate::analysis::poly::Poly;
 use crate::mutants::{legal, waived};
+use crate::nest::form::lanes::vector_of;
 use crate::nest::form::nodes::{NodeId, Op};
 use crate::nest::form::tree::{Stmt, Var, accesses, assigned};
 use crate::nest::form::variables::{exposure, joining, reduction};
@@ -131,10 +132,16 @@ impl Vectorizer<'_> {
             let lanes_differ = stmt.var().is_some_and(|var| self.vars.contains_key(&var))
                 || stmt.uses().iter().any(|&node| self.varies(node));
             at += match stmt {
+                Stmt::Load(def, _) if self.defs.contains_key(def) => 1,
+                Stmt::Load(..)
+                    if lanes_differ && self.load_columns(&body[at..], &mut out).is_some() =>
+                {
+                    1
+                }
                 Stmt::Store(..) => self.stores(&body[at..], &mut out).ok_or(refusal)?,
                 Stmt::If(..) | Stmt::Loop(_) if !lanes_differ => {
                     let mut copy = stmt.clone();
-                    self.scalar.shallow(&mut self.nodes, &mut copy);
+                    self.scalar.shallow(self.nodes, &mut copy);
                     for inner in copy.bodies_mut() {
                         *inner = self.body(inner)?;
                     }
@@ -142,7 +149,7 @@ impl Vectorizer<'_> {
                     1
                 }
                 _ if !lanes_differ => {
-                    out.push(self.scalar.copy(&mut self.nodes, stmt));
+                    out.push(self.scalar.copy(self.nodes, stmt));
                     1
                 }
                 _ => self.statement(stmt, body, &mut out).map(|()| 1).ok_or(refusal)?,
