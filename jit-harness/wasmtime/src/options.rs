@@ -27,6 +27,9 @@ pub struct Options {
     /// Set one of looplift's options [env: LOOPLIFT_SET]
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
+    /// Let float results change: reassociate-floats, fuse-multiply-add [env: LOOPLIFT_PERMIT]
+    #[arg(long, value_name = "A,B")]
+    permit: Vec<String>,
     /// Stop rewriting after N rewrites, for bisection [env: LOOPLIFT_LIMIT]
     #[arg(long, value_name = "N")]
     limit: Option<String>,
@@ -60,6 +63,7 @@ impl Options {
             passes: list(&self.passes).or(env.passes),
             disable: list(&self.disable).or(env.disable),
             set: list(&self.set).or(env.set),
+            permit: list(&self.permit).or(env.permit),
             limit: self.limit.clone().or(env.limit),
             remarks: self.remarks.clone().or(env.remarks),
             dump: self.dump.clone().or(env.dump),

@@ -140,7 +140,7 @@ impl Session<'_> {
         }
         let (hash, name) = (&self.hash, info.get_function_name(index));
         let symbol = format!("wasm[{hash:.8}]::function[{}]::{name}", index.index());
-        let report = self.runner.optimize(func, &symbol, isa, &facts, start);
+        let report = self.runner.optimize(func, &symbol, isa, &facts, Report::default(), start);
         if let Some(observer) = self.observer {
             observer(&name, &report);
         }

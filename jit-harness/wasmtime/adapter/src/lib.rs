@@ -5,20 +5,23 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod callees;
 mod facts;
 mod survey;
 
 pub use looplift_runner::{LoopProfile, Profile, Request, Settings, Statistics};
 pub use looplift_wasmtime_hook::{
-    Body, Contents, Installed, LoadChain, Memory, Notes, Plugin, Regions, Survey,
+    Body, Contents, GcHeap, Installed, LoadChain, Memory, Notes, Plugin, Regions, Survey,
 };
 
-use looplift::Report;
+use callees::Callees;
 use looplift::cranelift_codegen::ir::{ExternalName, FuncRef, Function, Inst, InstructionData};
 use looplift::cranelift_codegen::settings::OptLevel;
+use looplift::{Facts, Report};
 use looplift_runner::{Runner, to_stderr};
 use looplift_wasmtime_hook::wasmtime_environ::TripleExt;
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, Once, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -65,11 +68,23 @@ impl Adapter {
         if must_stay(body) {
             return None;
         }
+        let mut facts = self.facts(body)?;
+        let mut inlined = Report::default();
+        if !body.callees.is_empty() {
+            let callees = Callees::of(body);
+            inlined =
+                self.runner.inline(body.func, body.isa, &facts, |from, to| callees.get(from, to));
+            facts = self.facts(body)?;
+        }
+        Some(self.runner.optimize(body.func, body.symbol, body.isa, &facts, inlined, start))
+    }
+
+    fn facts(&self, body: &Body<'_>) -> Option<Facts> {
         let mut facts = facts::gather(body).inspect_err(|why| refuse(body.symbol, why)).ok()?;
         if let Some(profile) = self.runner.settings().profile() {
             profile.add_hints(body.func, &mut facts);
         }
-        Some(self.runner.optimize(body.func, body.symbol, body.isa, &facts, start))
+        Some(facts)
     }
 }
 
@@ -82,6 +97,12 @@ impl Plugin for Adapter {
             profile.check_module(wasm, offset).map_err(|error| format!("looplift: {error}"))?;
         }
         Ok(Arc::new(survey))
+    }
+
+    fn callees(&self, survey: &Survey, function: u32) -> Vec<(u32, Range<usize>)> {
+        let survey = survey.downcast_ref::<survey::Survey>();
+        let wanted = survey.filter(|_| self.runner.settings().inlines());
+        wanted.map_or_else(Vec::new, |survey| survey.small_callees(function))
     }
 
     fn optimize(&self, mut body: Body<'_>) {

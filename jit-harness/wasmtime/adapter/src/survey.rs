@@ -1,4 +1,5 @@
-//! What a whole module says about each of its functions: its size, and whether it may recurse.
+//! What a whole module says about each of its functions: its size, whether it may recurse, and the
+//! small functions that its loops call.
 //!
 //! The call graph has a node for each function, one for each shape of signature, and one for the
 //! host, which stands for everything outside the module.
@@ -15,7 +16,8 @@ use looplift_wasmtime_hook::wasmtime_environ::wasmparser::{
     CompositeInnerType, ConstExpr, ElementItems, ExternalKind, FunctionBody, Operator, Parser,
     Payload, Result, TableInit, TypeRef, ValType,
 };
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::ops::Range;
 
 /// How the names of WASI's modules start, in preview 1 and in components.
 const WASI: [&str; 3] = ["wasi_snapshot_preview1", "wasi_unstable", "wasi:"];
@@ -25,9 +27,22 @@ const ENTRY_POINTS: [&str; 2] = ["_start", "_initialize"];
 
 const HOST: usize = 0;
 
+/// A larger body would not fit `inline.max-size`, and is not translated for inlining.
+const MAX_CALLEE_BYTES: usize = 400;
+
+/// A function that the module defines.
+struct Defined {
+    node: usize,
+    /// Where its body lies in the module.
+    range: Range<usize>,
+    has_loop: bool,
+    /// The defined functions that it calls directly: in its loops, if it has any.
+    callees: Vec<u32>,
+    may_recurse: bool,
+}
+
 pub struct Survey {
-    /// For each defined function, the bytes of its body and whether it may recurse.
-    functions: Vec<(u64, bool)>,
+    functions: Vec<Defined>,
     /// The size against which a function's share is reckoned.
     whole: u64,
     pub has_loop: bool,
@@ -41,19 +56,40 @@ impl Survey {
         let parsed = Parser::new(0).parse_all(wasm).try_for_each(|section| reader.read(section?));
         reader.add_indirect_calls();
         let cyclic = on_cycle(&reader.successors);
-        let describe = |&(node, bytes): &(usize, u64)| (bytes, cyclic[node] || parsed.is_err());
+        let mut functions = reader.bodies;
+        functions.iter_mut().for_each(|it| it.may_recurse = cyclic[it.node] || parsed.is_err());
         // A component's size is not known here. Counting all that precedes a module keeps the sum
         // of their shares to the logarithm of their number.
         let whole = offset + reader.looping_bytes;
-        let functions = reader.bodies.iter().map(describe).collect();
         Survey { functions, whole, has_loop: reader.looping_bytes > 0 }
     }
 
     /// Adds the facts about the defined function with this index.
     pub fn describe(&self, index: usize, facts: &mut Facts) {
-        let (bytes, may_recurse) = self.functions.get(index).copied().unwrap_or((0, true));
+        let known = self.functions.get(index).map(|it| (it.range.len() as u64, it.may_recurse));
+        let (bytes, may_recurse) = known.unwrap_or((0, true));
         // A function with no loop of its own may still get one, by inlining or a bulk operation.
         facts.module_share(bytes, self.whole.max(bytes)).may_recurse(may_recurse);
+    }
+
+    /// The small functions with no loop that this one's loops call, and that those call in turn.
+    /// Their bytes are bounded by the caller's own, and so is the work of finding them.
+    pub fn small_callees(&self, index: u32) -> Vec<(u32, Range<usize>)> {
+        let caller = self.functions.get(index as usize).filter(|it| it.has_loop && !it.may_recurse);
+        let Some(caller) = caller else { return Vec::new() };
+        let mut room = MAX_CALLEE_BYTES + 2 * caller.range.len();
+        let (mut pending, mut seen) = (VecDeque::from(caller.callees.clone()), HashSet::new());
+        let mut found = Vec::new();
+        while let Some(index) = pending.pop_front() {
+            let Some(callee) = self.functions.get(index as usize) else { continue };
+            let fits = callee.range.len() <= MAX_CALLEE_BYTES.min(room);
+            if fits && !callee.has_loop && seen.insert(index) {
+                room -= callee.range.len();
+                pending.extend(&callee.callees);
+                found.push((index, callee.range.clone()));
+            }
+        }
+        found
     }
 }
 
@@ -70,8 +106,7 @@ struct Reader {
     /// For each function, its own node and that of its shape.
     functions: Vec<(usize, usize)>,
     imported: usize,
-    /// For each defined function, its node and the bytes of its body.
-    bodies: Vec<(usize, u64)>,
+    bodies: Vec<Defined>,
     /// The functions that have a reference.
     referenced: Vec<u32>,
     /// Whether references may come from the host, or go to it.
@@ -205,12 +240,28 @@ impl Reader {
         let Some(&(node, _)) = self.functions.get(self.imported + self.bodies.len()) else {
             return Ok(());
         };
-        let bytes = body.as_bytes().len() as u64;
-        self.bodies.push((node, bytes));
-        let with_this_body = self.looping_bytes + bytes;
+        #[allow(clippy::useless_conversion, reason = "offsets are `u64` in Wasmtime 51")]
+        let (start, bytes): (usize, _) =
+            (body.range().start.try_into().unwrap_or(0), body.as_bytes().len());
+        // The number of open blocks, and how many there were around the outermost open loop.
+        let (mut depth, mut around_loop, mut has_loop) = (0i32, None, false);
+        let mut calls = Vec::new();
         for operator in body.get_operators_reader()? {
-            match operator? {
-                Loop { .. } => self.looping_bytes = with_this_body,
+            let operator = operator?;
+            if let Call { function_index } = operator {
+                let defined = function_index.checked_sub(self.imported as u32);
+                calls.extend(defined.map(|index| (index, around_loop.is_some())));
+            }
+            match operator {
+                Block { .. } | If { .. } | Try { .. } | TryTable { .. } => depth += 1,
+                Loop { .. } => {
+                    (around_loop, has_loop) = (around_loop.or(Some(depth)), true);
+                    depth += 1;
+                }
+                End | Delegate { .. } => {
+                    depth -= 1;
+                    around_loop = around_loop.filter(|&around| around < depth);
+                }
                 // A tail call frees its caller's frame, but its callee may return to one that stays.
                 Call { function_index } | ReturnCall { function_index } => {
                     self.add_call(node, function_index);
@@ -236,6 +287,10 @@ impl Reader {
                 _ => {}
             }
         }
+        self.looping_bytes += if has_loop { bytes as u64 } else { 0 };
+        let callees = calls.iter().filter(|call| call.1 == has_loop).map(|call| call.0).collect();
+        let range = start..start + bytes;
+        self.bodies.push(Defined { node, range, has_loop, callees, may_recurse: true });
         Ok(())
     }
 

@@ -23,6 +23,7 @@ use cranelift_codegen::ir::{AliasRegion, Function};
 use cranelift_codegen::isa::TargetIsa;
 use std::any::Any;
 use std::cell::RefCell;
+use std::ops::Range;
 use std::sync::Arc;
 use wasmtime_environ::Tunables;
 
@@ -30,6 +31,7 @@ use wasmtime_environ::Tunables;
 pub type LoadChain = Vec<(u32, Option<AliasRegion>)>;
 
 /// A linear memory, as one function reaches it.
+#[derive(Clone)]
 pub struct Memory {
     /// Its limits, and whether it is shared.
     pub ty: wasmtime_environ::Memory,
@@ -41,7 +43,16 @@ pub struct Memory {
     pub length: LoadChain,
 }
 
-/// A Wasm function that is translated to CLIF and has had its callees inlined.
+/// The heap of a store's GC objects, as one function reaches it.
+#[derive(Clone)]
+pub struct GcHeap {
+    /// How to load its address.
+    pub base: LoadChain,
+    /// How to load its length in bytes.
+    pub length: LoadChain,
+}
+
+/// A Wasm function that is translated to CLIF and has been through Wasmtime's own inliner.
 pub struct Body<'a> {
     /// The function, for the plug-in to edit.
     pub func: &'a mut Function,
@@ -49,6 +60,10 @@ pub struct Body<'a> {
     pub symbol: &'a str,
     /// The memories that it uses. If inlining is on, all those of its module.
     pub memories: &'a [Memory],
+    /// The GC heap, if it uses that.
+    pub gc_heap: Option<&'a GcHeap>,
+    /// The bodies that [`Plugin::callees`] asked for. Their memories and regions count as its own.
+    pub callees: Vec<&'a Function>,
     /// What its alias regions hold.
     pub regions: &'a Regions,
     /// What [`Plugin::survey`] found in its module.
@@ -69,6 +84,13 @@ pub trait Plugin: Send + Sync {
     /// the compile.
     fn survey(&self, _wasm: &[u8], _offset: u64) -> Result<Survey, String> {
         Ok(Arc::new(()))
+    }
+
+    /// The functions whose bodies the defined function with this index may want to inline: each
+    /// one's index among the defined functions, and where its body lies in the module. A function
+    /// that is asked for must itself ask for none.
+    fn callees(&self, _survey: &Survey, _function: u32) -> Vec<(u32, Range<usize>)> {
+        Vec::new()
     }
 
     /// Edits one function.

@@ -17,7 +17,7 @@ pub use profile::{LoopProfile, Profile};
 pub use settings::{Request, Settings};
 pub use statistics::Statistics;
 
-use looplift::cranelift_codegen::ir::Function;
+use looplift::cranelift_codegen::ir::{FuncRef, Function};
 use looplift::cranelift_codegen::isa::TargetIsa;
 use looplift::{Facts, Optimizer, Report};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
@@ -63,22 +63,36 @@ impl Runner {
         self.statistics.as_ref().map(|all| std::mem::take(&mut *lock(all))).unwrap_or_default()
     }
 
+    /// Inlines the small callees of `func`'s loops, as [`Optimizer::inline`] does.
+    pub fn inline<'a>(
+        &self,
+        func: &mut Function,
+        isa: &dyn TargetIsa,
+        facts: &Facts,
+        bodies: impl Fn(&Function, FuncRef) -> Option<&'a Function>,
+    ) -> Report {
+        self.with_optimizer(isa, |optimizer| optimizer.inline(func, facts, bodies))
+    }
+
     /// Optimizes the function named `symbol`, and writes the remarks and dumps that were asked
-    /// for. `start` is what [`Runner::now`] gave before the plug-in gathered `facts`.
+    /// for. `inlined` is what [`Runner::inline`] gave, or empty. `start` is what [`Runner::now`] gave
+    /// before the plug-in gathered `facts`.
     pub fn optimize(
         &self,
         func: &mut Function,
         symbol: &str,
         isa: &dyn TargetIsa,
         facts: &Facts,
+        inlined: Report,
         start: Duration,
     ) -> Report {
         let _blame = NameOnPanic(symbol);
+        let facts = &*self.settings.permitted(facts);
         let dump = self.settings.dump.as_deref().filter(|_| output::has_loop(func));
         if let Some(directory) = dump {
             output::dump(directory, "before", func, symbol, facts);
         }
-        let report = self.run(func, isa, facts);
+        let report = self.with_optimizer(isa, |it| it.run_with(func, facts)).after(inlined);
         if let Some(statistics) = &self.statistics {
             let elapsed = self.now() - start;
             lock(statistics).add(symbol, &report, elapsed);
@@ -92,14 +106,18 @@ impl Runner {
         report
     }
 
-    fn run(&self, func: &mut Function, isa: &dyn TargetIsa, facts: &Facts) -> Report {
+    fn with_optimizer(
+        &self,
+        isa: &dyn TargetIsa,
+        work: impl FnOnce(&mut Optimizer) -> Report,
+    ) -> Report {
         let mut idle = lock(&self.idle);
         let mut optimizer = idle
             .pop()
             .unwrap_or_else(|| Optimizer::with_options(isa, self.settings.options.clone()));
         // The limit counts the rewrites of one optimizer, so under a limit threads take turns.
         let turn = self.settings.limited.then_some(idle);
-        let report = optimizer.run_with(func, facts);
+        let report = work(&mut optimizer);
         turn.unwrap_or_else(|| lock(&self.idle)).push(optimizer);
         report
     }

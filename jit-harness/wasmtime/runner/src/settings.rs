@@ -2,11 +2,20 @@
 
 use crate::Profile;
 use crate::output::Format;
-use looplift::{Options, Pass};
+use looplift::{Facts, Options, Pass};
+use std::borrow::Cow;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 const TRACE_GUARDS: &str = "trace-guards";
+
+type Grant = fn(&mut Facts) -> &mut Facts;
+
+/// What `LOOPLIFT_PERMIT` may name.
+const PERMISSIONS: [(&str, Grant); 2] = [
+    ("reassociate-floats", Facts::reassociate_floats),
+    ("fuse-multiply-add", Facts::fuse_multiply_add),
+];
 
 /// Settings as text, each under the name of its variable.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +28,8 @@ pub struct Request {
     pub disable: Option<String>,
     /// `LOOPLIFT_SET`: `key=value` pairs, between commas.
     pub set: Option<String>,
+    /// `LOOPLIFT_PERMIT`: ways in which float results may change, between commas.
+    pub permit: Option<String>,
     /// `LOOPLIFT_LIMIT`: the number of rewrites after which an engine stops rewriting.
     pub limit: Option<String>,
     /// `LOOPLIFT_REMARKS`: `text` or `json`.
@@ -36,6 +47,8 @@ pub struct Settings {
     pub(crate) limited: bool,
     pub(crate) remarks: Option<Format>,
     pub(crate) dump: Option<PathBuf>,
+    /// For each of [`PERMISSIONS`], whether it is given.
+    permitted: [bool; 2],
     traces_guards: bool,
     profile: Option<Arc<Profile>>,
 }
@@ -44,6 +57,20 @@ impl Settings {
     /// The profile to take hints from.
     pub fn profile(&self) -> Option<&Profile> {
         self.profile.as_deref()
+    }
+
+    /// Whether the bodies of callees are of any use.
+    pub fn inlines(&self) -> bool {
+        self.options.is_enabled(Pass::Inline)
+    }
+
+    /// `facts`, with the user's permissions.
+    pub(crate) fn permitted<'a>(&self, facts: &'a Facts) -> Cow<'a, Facts> {
+        let mut facts = Cow::Borrowed(facts);
+        for ((_, grant), _) in PERMISSIONS.iter().zip(self.permitted).filter(|entry| entry.1) {
+            grant(facts.to_mut());
+        }
+        facts
     }
 
     /// Whether guards call `%looplift_guard`, which no runtime can link.
@@ -60,7 +87,8 @@ impl Settings {
     /// Text that differs whenever the output may, for the key of a runtime's cache.
     pub fn cache_key(&self) -> String {
         let profile = self.profile().map(Profile::digest);
-        format!("looplift {} {:?} {profile:?}", env!("CARGO_PKG_VERSION"), self.options)
+        let Settings { options, permitted, .. } = self;
+        format!("looplift {} {options:?} {permitted:?} {profile:?}", env!("CARGO_PKG_VERSION"))
     }
 }
 
@@ -74,6 +102,7 @@ impl Request {
             passes: text("LOOPLIFT_PASSES"),
             disable: text("LOOPLIFT_DISABLE"),
             set: text("LOOPLIFT_SET"),
+            permit: text("LOOPLIFT_PERMIT"),
             limit: text("LOOPLIFT_LIMIT"),
             remarks: text("LOOPLIFT_REMARKS"),
             dump: raw("LOOPLIFT_DUMP").map(PathBuf::from),
@@ -105,6 +134,11 @@ impl Request {
         for pass in passes(&self.disable)? {
             options.enable(pass, false);
         }
+        let names = PERMISSIONS.map(|permission| permission.0);
+        if let Some(name) = items(&self.permit).find(|name| !names.contains(name)) {
+            return Err(format!("unknown permission `{name}`; they are {}", names.join(", ")));
+        }
+        let permitted = names.map(|name| items(&self.permit).any(|item| item == name));
         let remarks = self.remarks.as_deref().map(Format::parse).transpose()?;
         let profile = self.profile.as_deref().map(Profile::read).transpose()?.map(Arc::new);
         if let Some(directory) = &self.dump {
@@ -115,7 +149,7 @@ impl Request {
         let tracing = pairs.iter().rfind(|pair| pair.0 == TRACE_GUARDS);
         let traces_guards = tracing.is_some_and(|pair| pair.1.parse() != Ok(0));
         let dump = self.dump.clone();
-        Ok(Some(Settings { options, limited, remarks, dump, traces_guards, profile }))
+        Ok(Some(Settings { options, limited, remarks, dump, permitted, traces_guards, profile }))
     }
 }
 

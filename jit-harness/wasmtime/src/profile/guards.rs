@@ -57,6 +57,10 @@ impl Plugin for GuardTracer {
         self.adapter.survey(wasm, offset)
     }
 
+    fn callees(&self, survey: &Survey, function: u32) -> Vec<(u32, std::ops::Range<usize>)> {
+        self.adapter.callees(survey, function)
+    }
+
     fn optimize(&self, mut body: Body<'_>) {
         let loops = Loops::of(body.func);
         let owners = loops.by_srcloc(body.func);

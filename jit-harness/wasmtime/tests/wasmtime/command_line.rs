@@ -104,6 +104,7 @@ fn bad_input_gets_one_line_and_status_2() {
         ("run --dir nowhere program.wat", "cannot open the directory nowhere"),
         ("compile -o nowhere/out program.wat", "cannot write nowhere/out"),
         ("compile --passes licm,magic program.wat", "unknown pass `magic`"),
+        ("compile --permit magic program.wat", "unknown permission `magic`"),
         ("compile --set force program.wat", "expected key=value"),
         ("compile --remarks=xml program.wat", "`text` or `json`"),
         ("LOOPLIFT=fast compile program.wat", "cheap, default or numeric"),

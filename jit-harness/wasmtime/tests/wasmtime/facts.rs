@@ -126,28 +126,6 @@ fn interrupts_are_named() {
 }
 
 #[test]
-fn the_gc_heap_is_left_alone() {
-    let wat = "(module (type $words (array (mut i32)))
-      (func (export \"f\") (param $array (ref $words)) (param $n i32)
-        (loop $next
-          (array.set $words (local.get $array) (local.get $n) (local.get $n))
-          (br_if $next (local.tee $n (i32.sub (local.get $n) (i32.const 1)))))))";
-    let dump =
-        &dumps(&Mode::default().config(), |engine| drop(Module::new(engine, wat).unwrap()))[0];
-    // Only accesses to the heap can trap.
-    let accesses = dump.lines().filter(|it| it.contains("load.") || it.contains("store"));
-    let heap: Vec<&str> = accesses.filter(|it| it.contains(" user")).collect();
-    assert!(heap.iter().any(|line| line.contains("store")), "{dump}");
-    for line in heap {
-        let region = line.split(' ').find(|word| word.starts_with("region")).unwrap();
-        assert!(
-            fact_lines(dump).any(|fact| fact == format!("shared {region}")),
-            "{line} in {dump}"
-        );
-    }
-}
-
-#[test]
 fn code_inlined_from_another_module_may_use_a_shared_memory() {
     let wat = r#"(component
       (core module $a (memory (export "m") 1 1 shared)

@@ -5,13 +5,31 @@ use looplift_wasmtime_adapter::Request;
 use looplift_wasmtime_host::Mode;
 use wasmtime::{Config, OperatorCost, Trap, Val, WasmBacktrace};
 
-/// Asserts that looplift applies `pass` somewhere in `wat`.
-#[track_caller]
-fn assert_applies(config: &Config, wat: &str, pass: &str) {
-    let adapter = adapter(&Request::default());
+/// The transforms that looplift applies somewhere in `wat`.
+pub fn applied(config: &Config, request: &Request, wat: &str) -> Vec<&'static str> {
+    let adapter = adapter(request);
     engine_with(config, &adapter).precompile_module(wat.as_bytes()).unwrap();
-    let applied = adapter.take_statistics().applied;
-    assert!(applied.contains_key(pass), "{applied:?} in {wat}");
+    adapter.take_statistics().applied.into_keys().collect()
+}
+
+#[track_caller]
+pub fn assert_applies(config: &Config, wat: &str, pass: &str) {
+    let applied = applied(config, &Request::default(), wat);
+    assert!(applied.contains(&pass), "{applied:?} in {wat}");
+}
+
+#[test]
+fn a_float_sum_is_reordered_only_by_permission() {
+    let wat = "(module (memory 1) (func (param $at i32) (result f32) (local $sum f32)
+      (loop $next
+        (local.set $sum (f32.add (local.get $sum) (f32.load (local.get $at))))
+        (br_if $next (local.tee $at (i32.sub (local.get $at) (i32.const 4)))))
+      (local.get $sum)))";
+    let vectorizes = |permit: &str| {
+        let request = Request { permit: Some(permit.to_owned()), ..Request::default() };
+        applied(&Mode::default().config(), &request, wat).contains(&"vectorize")
+    };
+    assert!(vectorizes("reassociate-floats") && !vectorizes("fuse-multiply-add"));
 }
 
 /// A function of `$n` that runs `body` `$n` times, with `$at` at each float in turn, then stores `$sum`.

@@ -135,6 +135,10 @@ impl Plugin for Meter {
         self.adapter.as_ref().map_or(Ok(std::sync::Arc::new(())), |it| it.survey(wasm, offset))
     }
 
+    fn callees(&self, survey: &Survey, function: u32) -> Vec<(u32, std::ops::Range<usize>)> {
+        self.adapter.as_ref().map_or_else(Vec::new, |it| it.callees(survey, function))
+    }
+
     fn optimize(&self, mut body: Body<'_>) {
         if let Some(adapter) = &self.adapter {
             adapter.run(&mut body);
