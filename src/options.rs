@@ -108,6 +108,8 @@ options! {
         "For bisection. The optimizer stops rewriting after this many rewrites, counted over all of its runs.";
     trace_guards "trace-guards" = 0 / 0, max 1,
         "For testing. If 1, each guard calls `%looplift_guard` with 1 when it passes and 0 when it fails.";
+    dump_nest "dump-nest" = 0 / 0, max 1,
+        "If 1, the report has each lifted nest as text, with its dependences, schedule, fast kernel and guard.";
     verify "verify" = 0 / 0, max 1,
         "For testing. If 1, runs Cranelift's verifier after each rewrite and panics on an error.";
 }

@@ -95,7 +95,13 @@ impl Remark {
 
 impl fmt::Display for Remark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Note { reason, value, numbers, .. } = self.note;
+        self.note.fmt(f)
+    }
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Note { reason, value, numbers, .. } = *self;
         let value = value.map_or_else(|| "a value".to_owned(), |value| value.to_string());
         let text = reason.text.replace("{0}", &numbers[0].to_string());
         f.write_str(&text.replace("{1}", &numbers[1].to_string()).replace("{v}", &value))
@@ -107,6 +113,7 @@ impl fmt::Display for Remark {
 pub struct Report {
     pub(crate) remarks: Vec<Remark>,
     pub(crate) loops: Vec<(Block, Option<Block>)>,
+    pub(crate) nests: Vec<(Block, String)>,
     pub(crate) rewrites: u32,
 }
 
@@ -180,6 +187,12 @@ impl Report {
     /// The input's loops, outer before inner: each one's header, and its parent's.
     pub fn loops(&self) -> &[(Block, Option<Block>)] {
         &self.loops
+    }
+
+    /// Under the `dump-nest` option, the header of each nest that was lifted, and its stages as text
+    /// for people. The remarks say whether the rewrite was kept.
+    pub fn nests(&self) -> &[(Block, String)] {
+        &self.nests
     }
 
     /// How many of the input's loops were rewritten.

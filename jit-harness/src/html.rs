@@ -80,6 +80,14 @@ fn loop_tree(case: &Case, function: &CaseFunction, report: &Report, id: usize) -
         *remarks.entry(remark.header()).or_default() +=
             &item(&Located::new(case, function, remark));
     }
+    let mut nests: HashMap<Block, String> = HashMap::new();
+    for (header, text) in report.nests() {
+        *nests.entry(*header).or_default() += &format!(
+            "<details><summary>Kernel, dependences, schedule and guard</summary>\
+             <pre>{}</pre></details>\n",
+            encode_text(text)
+        );
+    }
     let mut children: HashMap<Option<Block>, Vec<Block>> = HashMap::new();
     for &(header, parent) in report.loops() {
         children.entry(parent).or_default().push(header);
@@ -101,10 +109,11 @@ fn loop_tree(case: &Case, function: &CaseFunction, report: &Report, id: usize) -
         let Some(header) = node else { continue };
         out += &format!(
             "<div class='loop' style='--depth:{}'><h3><a href='#f{id}-{header}'>{header}</a> \
-             <small>depth {depth}, line {}</small></h3><ul>\n{}</ul></div>\n",
+             <small>depth {depth}, line {}</small></h3><ul>\n{}</ul>{}</div>\n",
             MAX_INDENT.min(depth - 1),
             function.line_of(header),
             remarks.get(&header).map_or("<li><small>No remarks.</small>", String::as_str),
+            nests.get(&header).map_or("", String::as_str),
         );
     }
     if out.is_empty() { "<p>No loops.</p>\n".to_owned() } else { out }

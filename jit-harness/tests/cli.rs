@@ -224,6 +224,19 @@ fn remarks_come_as_text_and_json() {
 }
 
 #[test]
+fn a_dump_shows_each_stage_of_a_nest_and_changes_nothing() {
+    let (plain, dumped) =
+        (succeeds(&["opt", "-"], EXAMPLE), looplift(&["opt", "-", "--dump-nest"], EXAMPLE));
+    assert_eq!(dumped.out, plain);
+    let directory = tempfile::tempdir().unwrap();
+    let output = directory.path().join("out.clif");
+    let page = succeeds(&["opt", "-", "--report", "-", "-o", output.to_str().unwrap()], EXAMPLE);
+    for part in ["lifted:", "carried by", "absent if", "vectorize in", "cost:", "fast:", "guard:"] {
+        assert!(dumped.err.contains(part) && page.contains(part), "{part} in {}", dumped.err);
+    }
+}
+
+#[test]
 fn the_target_and_the_cpu_pick_the_machine_code() {
     let code = |args: &[&str]| succeeds(&[&["opt", "-", "--disasm"], args].concat(), EXAMPLE);
     assert!(code(&["--target=aarch64"]).contains("fmul d"));

@@ -74,6 +74,7 @@ fn run_step(step: &Step, unit: &mut Unit, progress: &mut Progress) {
                 true => Outcome::of(first, Err(EFFORT.note())),
                 false => (step.run)(unit, id),
             };
+            progress.report.nests.extend(outcome.dump.map(|text| (history.origin, text)));
             for &(pass, applied, note, inner) in &outcome.notes {
                 let header = inner.unwrap_or(header);
                 let (header, srcloc) =

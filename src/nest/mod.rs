@@ -27,6 +27,8 @@ mod profit;
 
 mod remarks;
 
+mod print;
+
 mod emit;
 
 mod plan;
@@ -85,12 +87,18 @@ fn run(unit: &mut Unit, id: LoopId, early: bool) -> Outcome {
     }
     let in_fallback =
         info.parent.is_some_and(|parent| unit.history(unit.flow.loops[parent].header).finished);
-    let planned =
-        plan::plan(unit, id, early && !in_fallback).and_then(|plan| match unit.grow(plan.size) {
-            Ok(()) => Ok(plan),
-            Err(note) => Err(note.into()),
-        });
+    let mut dump = print::Dump::new((unit.options.dump_nest != 0).then_some(unit.func));
+    let (planned, dump) = (plan::plan(unit, id, early && !in_fallback, &mut dump), dump.finish());
+    let planned = planned.and_then(|plan| match unit.grow(plan.size) {
+        Ok(()) => Ok(plan),
+        Err(note) => Err(note.into()),
+    });
     let mut outcome = Outcome::nothing();
+    outcome.dump = dump.and_then(|text| match &planned {
+        Ok(_) => Some(text),
+        Err(Declined::Refused(note, _)) => Some(format!("{text}refused: {note}\n")),
+        Err(Declined::ForNow) => None,
+    });
     match planned {
         Ok(plan) => {
             for &(pass, header, result) in &plan.remarks {

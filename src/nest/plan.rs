@@ -6,6 +6,7 @@ use super::form::nodes::Nodes;
 use super::form::tree::Stmt;
 use super::lift::{Lifted, lift};
 use super::lower::lower;
+use super::print::Dump;
 use super::profit::{self, Original};
 use super::remarks::{Remark, remarks};
 use super::schedule::{Context, Dice, Refusal, schedule};
@@ -42,7 +43,7 @@ impl From<Note> for Declined {
 }
 
 /// Decides everything about the nest under `root`, and changes nothing.
-pub fn plan(unit: &Unit, root: LoopId, early: bool) -> Result<Plan, Declined> {
+pub fn plan(unit: &Unit, root: LoopId, early: bool, dump: &mut Dump) -> Result<Plan, Declined> {
     let (options, target, dice) = (unit.options, unit.target, &Dice(unit.options.force.into()));
     let warm_up = || if options.forced() { dice.below(4) } else { options.search_warm_up };
     let Lifted { mut nodes, kernel, arrays, prelude, size } = lift(unit, root, warm_up)?;
@@ -50,12 +51,17 @@ pub fn plan(unit: &Unit, root: LoopId, early: bool) -> Result<Plan, Declined> {
     let context = Context { scope, options, target, facts, dice, room };
 
     let lifted = clean(&mut nodes, kernel);
+    dump.kernel("lifted", &nodes, &lifted);
     let original = Original::new(&nodes, &context, &lifted, &prelude)?;
     if early && original.may_fold() {
         return Err(Declined::ForNow);
     }
     let forms = tidy(&mut nodes, &context.scope, options, &lifted);
+    for tidied in &forms {
+        dump.dependences(&nodes, &context.scope, &lifted, tidied);
+    }
     let schedule = schedule(&mut nodes, &context, forms);
+    dump.schedule(&nodes, &schedule, &original);
     let refused = |note| Declined::Refused(note, schedule.refusals.clone());
     let is_scalar = original.check_gain(&schedule).map_err(refused)?;
     if early && is_scalar && original.may_become_regular(&schedule) {
@@ -63,7 +69,9 @@ pub fn plan(unit: &Unit, root: LoopId, early: bool) -> Result<Plan, Declined> {
     }
     let fast =
         lower(&mut nodes, &context.scope, options, schedule.ordered.clone(), &schedule.lockstep);
+    dump.fast(&nodes, &fast.body);
     let (guard, sizes) = original.guard(&mut nodes, &schedule, &fast).map_err(refused)?;
+    dump.guard(&nodes, &guard, &sizes);
 
     let warm_up_size = if prelude.warm_up > 0 { size } else { 0 };
     let size = guard.instructions() + profit::instructions(&nodes, &fast.body) + warm_up_size;

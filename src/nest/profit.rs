@@ -46,8 +46,8 @@ pub type Sizes = Vec<(Poly, i64)>;
 pub struct Original<'a> {
     context: &'a Context<'a>,
     kernel: &'a Kernel,
-    cost: Cost,
-    stalls: f32,
+    pub cost: Cost,
+    pub stalls: f32,
     is_search: bool,
     in_strips: bool,
 }

@@ -41,6 +41,8 @@ pub type Decision = (Pass, bool, Note, Option<Block>);
 pub struct Outcome {
     /// The function must be unchanged unless one of these was applied.
     pub notes: SmallVec<[Decision; 2]>,
+    /// The stages of the nest as text, under the `dump-nest` option.
+    pub dump: Option<String>,
 }
 
 impl Outcome {

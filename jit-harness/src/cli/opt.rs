@@ -11,6 +11,7 @@ const EXAMPLES: &str = "\
 Examples:
   looplift opt in.clif -o out.clif --remarks
   looplift opt in.clif --passes licm,rotate --set verify=1
+  looplift opt in.clif --dump-nest -o /dev/null
   looplift opt in.clif --target aarch64 --disasm
   looplift opt in.clif --report report.html -o /dev/null";
 
@@ -27,6 +28,9 @@ pub struct Args {
     #[arg(long, value_name = "FORMAT", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "text")]
     remarks: Option<Format>,
+    /// Print each lifted nest, its dependences, schedule, fast kernel and guard on standard error
+    #[arg(long)]
+    dump_nest: bool,
     /// Print the machine code in place of the CLIF
     #[arg(long)]
     disasm: bool,
@@ -51,7 +55,19 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let case = Case::load(&args.file)?;
     let isa = args.settings.target(&case)?.speed;
     case.verify(&*isa)?;
-    let optimized = optimize(&case, &args.settings.options(&case), &*isa)?;
+    let mut options = args.settings.options(&case);
+    if args.dump_nest || args.report.is_some() {
+        options.set("dump-nest", "1")?;
+    }
+    let optimized = optimize(&case, &options, &*isa)?;
+    if args.dump_nest || args.report.is_none() {
+        for (function, report) in case.functions.iter().zip(&optimized.reports) {
+            for (header, text) in report.nests() {
+                let (line, name) = (function.line_of(*header), &function.func.name);
+                note(format!("{}:{line}: {name} {header}\n{text}", case.name));
+            }
+        }
+    }
     match args.remarks {
         Some(Format::Text) => remarks::locate(&case, &optimized.reports).iter().for_each(note),
         Some(Format::Json) => {

@@ -17,6 +17,7 @@ use std::cell::{OnceCell, RefCell};
 type Span = Option<(Poly, Poly, Assumptions)>;
 
 /// The arrays of a nest. Each answer is worked out when it is first asked for.
+#[derive(Clone)]
 pub struct Arrays {
     /// The accesses of the lifted kernel. An array has the number of its first.
     pub sites: Vec<Site>,

@@ -9,9 +9,7 @@ mod pairs;
 mod scalars;
 
 pub use arrays::{Arrays, in_step};
-#[cfg(test)]
-pub use graph::Distance;
-pub use graph::{Edge, Graph};
+pub use graph::{Distance, Edge, Graph};
 use pairs::Order;
 pub use pairs::{Site, independent, never_alias, sites};
 pub use scalars::{LiveOut, nothing_pinned};

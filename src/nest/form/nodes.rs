@@ -78,7 +78,7 @@ pub enum Kind {
     Apply(Op, Args),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Node {
     pub kind: Kind,
     pub ty: Type,
@@ -111,7 +111,7 @@ pub struct Hoisted {
     pub confined: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Nodes {
     nodes: PrimaryMap<NodeId, Node>,
     interned: FxHashMap<(Kind, Type), NodeId>,

@@ -15,7 +15,7 @@ use std::cell::RefCell;
 const SAMPLES: usize = 4;
 pub type Sample = [i64; SAMPLES];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Sampler {
     /// For a counter of a loop around the nest: its start, its step and how deep that loop is.
     pub outer_counters: FxHashMap<NodeId, (NodeId, NodeId, u32)>,

@@ -100,6 +100,9 @@ impl Runner {
         if let Some(directory) = dump {
             output::dump(directory, "after", func, symbol, facts);
         }
+        for (header, text) in report.nests() {
+            output::to_stderr(&format!("{}, {header}\n{text}\n", symbol.escape_debug()));
+        }
         if let Some(format) = self.settings.remarks {
             output::print_remarks(format, symbol, &report);
         }
