@@ -76,7 +76,6 @@ pub mod mutants;
 mod nest;
 mod options;
 mod pass;
-#[cfg(test)]
 mod random;
 mod report;
 mod target;

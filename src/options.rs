@@ -110,8 +110,8 @@ options! {
         "For testing. If 1, each guard calls `%looplift_guard` with 1 when it passes and 0 when it fails.";
     dump_nest "dump-nest" = 0 / 0, max 1,
         "If 1, the report has each lifted nest as text, with its dependences, schedule, fast kernel and guard.";
-    verify "verify" = 0 / 0, max 1,
-        "For testing. If 1, runs Cranelift's verifier after each rewrite and panics on an error.";
+    verify "verify" = 0 / 0, max 1000,
+        "For testing. If not 0, runs Cranelift's verifier after each rewrite and the checker on each nest, and panics on an error. The value multiplies the checker's effort.";
 }
 
 impl Default for Options {
@@ -196,6 +196,11 @@ impl Options {
         let number = value.parse().ok().filter(|&number| number <= max);
         *field = number.ok_or_else(|| bad(&format!("a whole number from 0 to {max}")))?;
         Ok(self)
+    }
+
+    /// The value of one of the numeric [`KEYS`](Options::KEYS).
+    pub fn get(&self, key: &str) -> Option<u32> {
+        self.clone().number(key).map(|(value, _)| *value)
     }
 
     /// These settings with only the transforms of `level`, if that turns some off and leaves some on.

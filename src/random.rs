@@ -1,6 +1,7 @@
-//! Seeded numbers for property tests.
+//! Seeded numbers for the checker and for property tests.
 
 /// SplitMix64.
+#[derive(Clone)]
 pub struct Random(pub u64);
 
 impl Random {
@@ -20,6 +21,7 @@ impl Random {
     }
 
     /// A byte, half of the time one near a point where something wraps.
+    #[cfg(test)]
     pub fn byte(&mut self) -> u8 {
         let near_edge = (self.below(2) * 128 + self.below(9)).wrapping_sub(4);
         [near_edge, self.below(256)][self.below(2)] as u8

@@ -39,7 +39,7 @@ pub fn check(case: &Case, options: &Options, target: &Target) -> Verdict {
     check_within(case, options, target, TIMEOUT)
 }
 
-/// Optimizes `case` with `options` and `verify=1`, and compares every check. The original may take
+/// Optimizes `case` with `options` and `verify` on, and compares every check. The original may take
 /// `timeout` of processor time for a call, and the optimized code twice that.
 pub fn check_within(case: &Case, options: &Options, target: &Target, timeout: Duration) -> Verdict {
     let mut verdict = Verdict::default();
@@ -58,7 +58,8 @@ fn decide(
     let originals = case.originals();
     let reference = Program::new(case, &originals, &target.none).map_err(Failure::input)?;
     let mut options = options.clone();
-    if originals.iter().all(|func| func.dfg.num_insts() <= MAX_VERIFIED_INSTS) {
+    let small = originals.iter().all(|func| func.dfg.num_insts() <= MAX_VERIFIED_INSTS);
+    if small && options.get("verify") == Some(0) {
         options.set("verify", "1").expect("a library option");
     }
     Optimized { functions: verdict.functions, reports: verdict.reports } =

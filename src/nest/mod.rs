@@ -29,6 +29,8 @@ mod remarks;
 
 mod print;
 
+mod check;
+
 mod emit;
 
 mod plan;

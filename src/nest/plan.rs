@@ -1,5 +1,6 @@
 //! The nest tier's stages, in order.
 
+use super::check::{Subject, check, verify};
 use super::depend::Scope;
 use super::emit::Entry;
 use super::form::nodes::Nodes;
@@ -46,11 +47,13 @@ impl From<Note> for Declined {
 pub fn plan(unit: &Unit, root: LoopId, early: bool, dump: &mut Dump) -> Result<Plan, Declined> {
     let (options, target, dice) = (unit.options, unit.target, &Dice(unit.options.force.into()));
     let warm_up = || if options.forced() { dice.below(4) } else { options.search_warm_up };
-    let Lifted { mut nodes, kernel, arrays, prelude, size } = lift(unit, root, warm_up)?;
+    let Lifted { mut nodes, kernel, arrays, prelude, size, counted_by_evolution } =
+        lift(unit, root, warm_up)?;
     let (scope, facts, room) = (Scope::new(&arrays), unit.effects.facts, *unit.growth);
     let context = Context { scope, options, target, facts, dice, room };
 
     let lifted = clean(&mut nodes, kernel);
+    verify(unit, root, "lifted", &nodes, &lifted);
     dump.kernel("lifted", &nodes, &lifted);
     let original = Original::new(&nodes, &context, &lifted, &prelude)?;
     if early && original.may_fold() {
@@ -58,9 +61,11 @@ pub fn plan(unit: &Unit, root: LoopId, early: bool, dump: &mut Dump) -> Result<P
     }
     let forms = tidy(&mut nodes, &context.scope, options, &lifted);
     for tidied in &forms {
+        verify(unit, root, "tidied", &nodes, tidied);
         dump.dependences(&nodes, &context.scope, &lifted, tidied);
     }
     let schedule = schedule(&mut nodes, &context, forms);
+    verify(unit, root, "reordered", &nodes, &schedule.ordered);
     dump.schedule(&nodes, &schedule, &original);
     let refused = |note| Declined::Refused(note, schedule.refusals.clone());
     let is_scalar = original.check_gain(&schedule).map_err(refused)?;
@@ -72,6 +77,10 @@ pub fn plan(unit: &Unit, root: LoopId, early: bool, dump: &mut Dump) -> Result<P
     dump.fast(&nodes, &fast.body);
     let (guard, sizes) = original.guard(&mut nodes, &schedule, &fast).map_err(refused)?;
     dump.guard(&nodes, &guard, &sizes);
+    let kernels = [&lifted, &fast];
+    let subject =
+        Subject { unit, root, nodes: &nodes, kernels, guard: &guard, counted_by_evolution };
+    dump.check(&nodes, check(&subject));
 
     let warm_up_size = if prelude.warm_up > 0 { size } else { 0 };
     let size = guard.instructions() + profit::instructions(&nodes, &fast.body) + warm_up_size;

@@ -53,11 +53,9 @@ pub struct Args {
     /// Print only the failures and the totals
     #[arg(short, long)]
     quiet: bool,
-    /// Print, for each of these legality conditions, how many outputs change without it and which program
-    /// is the first to fail
     #[cfg(feature = "mutants")]
-    #[arg(long, value_name = "NAME", num_args = 1.., conflicts_with_all = ["seconds", "target"])]
-    mutants: Vec<String>,
+    #[command(flatten)]
+    survey: crate::fuzz::mutants::Survey,
 }
 
 fn save(directory: &Path, trial: &Trial) -> Result<PathBuf> {
@@ -82,12 +80,13 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let by_time = args.seconds.filter(|_| args.count.is_none());
     let bar = progress(by_time.map_or(count, |seconds| seconds.as_secs()) as usize);
     #[cfg(feature = "mutants")]
-    if !args.mutants.is_empty() {
-        let exposures = crate::fuzz::mutants::survey(&campaign, &args.mutants, || bar.inc(1))?;
+    if !args.survey.mutants.is_empty() {
+        let exposures = args.survey.run(&campaign, || bar.inc(1))?;
         bar.finish_and_clear();
         for (name, exposure) in exposures {
             let caught = exposure.caught.map_or("none".to_owned(), |index| index.to_string());
-            print(format_args!("{name} {} {caught}\n", exposure.changed))?;
+            let rejected = exposure.rejected.as_deref().unwrap_or("none");
+            print(format_args!("{name} {} {caught} {rejected}\n", exposure.changed))?;
         }
         return Ok(ExitCode::SUCCESS);
     }

@@ -133,6 +133,7 @@ impl Lifter<'_, '_> {
         }
         let count =
             self.expression(back_edges.0, depth).filter(|&count| self.nodes[count].fixed)?;
+        self.counted_by_evolution = true;
         let narrow = self.nodes[count].ty != I64;
         let wide = if narrow { self.nodes.unary(Opcode::Uextend, I64, count) } else { count };
         Some(self.nodes.constant(wide).map_or(wide.poly(), Poly::constant))

@@ -75,6 +75,8 @@ pub struct Lifted {
     pub prelude: Prelude,
     /// The number of instructions in the original.
     pub size: usize,
+    /// Whether scalar evolution gave a count, which may then rest on the branches before the nest.
+    pub counted_by_evolution: bool,
 }
 
 /// What comes before the guard.
@@ -134,6 +136,7 @@ struct Lifter<'n, 'a> {
     /// For each base of unsigned indices, the constant that its symbol includes.
     bases: FxHashMap<(Poly, Type), i64>,
     checks_removed: usize,
+    counted_by_evolution: bool,
 
     /// Whether the original reaches this point if the claims so far hold.
     sure: bool,
@@ -212,6 +215,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
             derivations: 0,
             bases: FxHashMap::default(),
             checks_removed: 0,
+            counted_by_evolution: false,
             sure: true,
             stored_uncounted: false,
             extents: None,
@@ -251,7 +255,8 @@ impl<'n, 'a> Lifter<'n, 'a> {
         self.guard_fuel(before, rest)?;
         let kernel = Kernel { body, assumptions: self.assumptions, savings };
         let prelude = Prelude { warm_up, poll: self.poll, resumed: self.resumed };
-        Ok(Ok(Lifted { nodes: self.nodes, kernel, arrays, prelude, size }))
+        let Lifter { nodes, counted_by_evolution, .. } = self;
+        Ok(Ok(Lifted { nodes, kernel, arrays, prelude, size, counted_by_evolution }))
     }
 
     fn frame(&mut self) -> &mut Frame {

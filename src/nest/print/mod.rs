@@ -3,7 +3,7 @@
 mod text;
 
 use super::depend::{Distance, Graph, Scope};
-use super::form::kernel::Kernel;
+use super::form::kernel::{Clause, Kernel};
 use super::form::nodes::{NodeId, Nodes};
 use super::form::tree::{Stmt, walk};
 use super::lower::{Action, Step};
@@ -11,7 +11,7 @@ use super::profit::{Original, Sizes};
 use super::prove::guard::Guard;
 use super::schedule::Schedule;
 use cranelift_codegen::ir::Function;
-use text::{Text, counter};
+use text::{Text, counter, number};
 
 /// Collects a section for each stage. It does no work unless it was made with a function.
 pub struct Dump<'a> {
@@ -20,10 +20,15 @@ pub struct Dump<'a> {
 }
 
 /// A kernel by itself.
-pub fn kernel(func: &Function, nodes: &Nodes, kernel: &Kernel) -> String {
+pub fn kernel(title: &str, func: &Function, nodes: &Nodes, kernel: &Kernel) -> String {
     let mut dump = Dump::new(Some(func));
-    dump.kernel("kernel", nodes, kernel);
+    dump.kernel(title, nodes, kernel);
     dump.text
+}
+
+/// The name of an input.
+pub fn node(func: &Function, nodes: &Nodes, id: NodeId) -> String {
+    Text::new(func, nodes).node(id)
 }
 
 impl<'a> Dump<'a> {
@@ -47,7 +52,7 @@ impl<'a> Dump<'a> {
     /// A kernel, with the assumptions under which it equals the original.
     pub fn kernel(&mut self, title: &str, nodes: &Nodes, kernel: &Kernel) {
         self.section(title, nodes, |text| {
-            text.assumptions("assume", &kernel.assumptions);
+            text.assumptions(kernel.assumptions.clauses());
             text.body(&kernel.body);
         });
     }
@@ -55,7 +60,7 @@ impl<'a> Dump<'a> {
     /// The kernel that is scheduled, if tidying changed it, and the dependences of its loops.
     pub fn dependences(&mut self, nodes: &Nodes, scope: &Scope, lifted: &Kernel, tidied: &Kernel) {
         let Some(func) = self.func else { return };
-        if kernel(func, nodes, lifted) != kernel(func, nodes, tidied) {
+        if kernel("", func, nodes, lifted) != kernel("", func, nodes, tidied) {
             self.kernel("tidied", nodes, tidied);
         }
         // Asking adds nodes, whose numbers decide the order of operands in the output.
@@ -76,13 +81,16 @@ impl<'a> Dump<'a> {
         });
     }
 
-    /// The steps, what was refused, and the cost beside the original's.
+    /// The steps with what each is the first to assume, what was refused, and the cost beside the original's.
     pub fn schedule(&mut self, nodes: &Nodes, schedule: &Schedule, original: &Original) {
         self.section("schedule", nodes, |text| {
+            let mut assumed = Vec::new();
             for step in schedule.steps() {
                 let action = action(text, step);
                 text.line(&format!("{} ({}): {action}", counter(step.counter), step.header));
-                text.indented(|text| text.assumptions("if", &step.assumptions));
+                let new = step.assumptions.clauses().filter(|clause| !assumed.contains(clause));
+                text.indented(|text| text.assumptions(new));
+                assumed.extend(step.assumptions.clauses());
             }
             for (pass, header, note) in &schedule.refusals {
                 text.line(&format!("{header}: cannot {}: {note}", pass.name()));
@@ -90,9 +98,9 @@ impl<'a> Dump<'a> {
             let after = schedule.cost.cycles(&[]) + schedule.stalls;
             text.line(&format!(
                 "cost: {after:.0} cycles ({:.0} in cache misses); original: {:.0} ({:.0})",
-                schedule.stalls,
+                schedule.stalls.abs(),
                 original.cost.cycles(&[]) + original.stalls,
-                original.stalls,
+                original.stalls.abs(),
             ));
         });
     }
@@ -100,6 +108,13 @@ impl<'a> Dump<'a> {
     /// The statements of the fast nest. Its assumptions are left to the guard.
     pub fn fast(&mut self, nodes: &Nodes, body: &[Stmt]) {
         self.section("fast", nodes, |text| text.body(body));
+    }
+
+    /// What the checker tried, if it ran.
+    pub fn check(&mut self, nodes: &Nodes, summary: Option<String>) {
+        if let Some(summary) = summary {
+            self.section("check", nodes, |text| text.line(&summary));
+        }
     }
 
     /// What is tested on the way into the fast nest.
@@ -113,7 +128,7 @@ impl<'a> Dump<'a> {
         self.section("guard", nodes, |text| {
             for (&symbol, (least, most)) in &guard.ranges {
                 let symbol = text.node(NodeId::of(symbol));
-                text.line(&format!("{least} <= {symbol} <= {most}"));
+                text.line(&format!("{} <= {symbol} <= {}", number(*least), number(*most)));
             }
             for clause in &guard.clauses {
                 let clause = text.clause(clause);
@@ -123,7 +138,9 @@ impl<'a> Dump<'a> {
     }
 }
 
+/// Edges that the same assumptions rule out are listed together, after those that nothing does.
 fn edges(text: &mut Text, graph: &Graph) {
+    let mut groups: Vec<(Option<Vec<&Clause>>, Vec<String>)> = vec![(None, Vec::new())];
     for edge in &graph.edges {
         let [from, to] = [edge.from, edge.to].map(|index| {
             let site = &graph.sites[index];
@@ -135,10 +152,23 @@ fn edges(text: &mut Text, graph: &Graph) {
             Distance::Negative => format!("{}: -", counter(id)),
             Distance::Any => format!("{}: *", counter(id)),
         });
-        text.line(&format!("{from} -> {to}  ({})", distances.collect::<Vec<_>>().join(", ")));
-        if let Some(assumptions) = &edge.absent_if {
-            text.indented(|text| text.assumptions("absent if", assumptions));
+        let line = format!("{from} -> {to}  ({})", distances.collect::<Vec<_>>().join(", "));
+        let absent_if = edge.absent_if.as_ref().map(|assumed| assumed.clauses().collect());
+        match groups.iter_mut().find(|group| group.0 == absent_if) {
+            Some(group) => group.1.push(line),
+            None => groups.push((absent_if, vec![line])),
         }
+    }
+    for (absent_if, lines) in groups {
+        let Some(clauses) = absent_if else {
+            lines.iter().for_each(|line| text.line(line));
+            continue;
+        };
+        let clauses: Vec<String> = text.clauses(clauses.into_iter());
+        let condition =
+            if clauses.is_empty() { "nothing overflows".to_owned() } else { clauses.join("; ") };
+        text.line(&format!("absent if {condition}:"));
+        text.indented(|text| lines.iter().for_each(|line| text.line(line)));
     }
 }
 

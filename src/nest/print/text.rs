@@ -3,16 +3,17 @@
 //! `v3` is a value of the original, `i7` a counter, `t9` the result of a statement and `var2` a
 //! variable. A long expression gets a name such as `n12`, on a line before its first use.
 
-use crate::analysis::poly::Poly;
-use crate::nest::form::kernel::{Assumptions, Clause};
-use crate::nest::form::nodes::{Kind, NodeId, Nodes, Op};
+use crate::analysis::poly::{Poly, Symbol};
+use crate::nest::form::kernel::Clause;
+use crate::nest::form::nodes::{Kind, MAX_COUNT, NodeId, Nodes, Op};
 use crate::nest::form::tree::{Access, Confine, Leave, Stmt};
 use cranelift_codegen::ir::types::{F32, F64, I64};
 use cranelift_codegen::ir::{Function, Type};
 use rustc_hash::FxHashMap;
 
 /// A longer expression is named, so shared operands cannot make the text grow exponentially.
-const MAX_INLINE: usize = 44;
+const MAX_INLINE: usize = 60;
+const MAX_FACTOR: usize = 24;
 
 pub struct Text<'a> {
     func: &'a Function,
@@ -25,6 +26,17 @@ pub struct Text<'a> {
 
 pub fn counter(id: NodeId) -> String {
     format!("i{}", id.as_u32())
+}
+
+/// A large number is written as a power of two if it is one, or one less.
+pub fn number(value: i64) -> String {
+    let (sign, size) = (if value < 0 { "-" } else { "" }, value.unsigned_abs());
+    match size {
+        ..0x10_0000 => value.to_string(),
+        _ if size.is_power_of_two() => format!("{sign}2^{}", size.ilog2()),
+        _ if (size + 1).is_power_of_two() => format!("{sign}(2^{} - 1)", size.ilog2() + 1),
+        _ => format!("{sign}{size:#x}"),
+    }
 }
 
 impl<'a> Text<'a> {
@@ -51,7 +63,7 @@ impl<'a> Text<'a> {
             return known.clone();
         }
         let (nodes, ty) = (self.nodes, self.nodes[id].ty);
-        let mut text = match &nodes[id].kind {
+        let text = match &nodes[id].kind {
             Kind::Value(value) => value.to_string(),
             Kind::Counter(_) => counter(id),
             Kind::Resumed => "resumed".to_owned(),
@@ -63,7 +75,12 @@ impl<'a> Text<'a> {
             Kind::Affine(poly) => format!("{ty}({})", self.poly(poly)),
             Kind::Apply(op, args) => self.apply(*op, ty, args),
         };
-        if text.len() > MAX_INLINE {
+        self.shorten(id, text, MAX_INLINE)
+    }
+
+    /// How to refer to the node from here on: by `text`, or by a name if that is too long.
+    fn shorten(&mut self, id: NodeId, mut text: String, most: usize) -> String {
+        if text.len() > most {
             self.line(&format!("{id} = {text}"));
             text = id.to_string();
         }
@@ -91,19 +108,25 @@ impl<'a> Text<'a> {
         format!("{name}({})", self.list(args))
     }
 
-    /// The constant comes last.
+    /// Fixed terms come first, then those of each counter, then the constant.
     pub fn poly(&mut self, poly: &Poly) -> String {
-        let (variable, constant) = (poly.variable_part(), poly.filter(|m, _| m.degree() == 0));
-        let mut text = String::new();
-        for &(monomial, coefficient) in variable.terms().iter().chain(constant.terms()) {
+        let (nodes, mut text, mut terms) = (self.nodes, String::new(), poly.terms().to_vec());
+        let varies = |symbol: &Symbol| !nodes[NodeId::of(*symbol)].fixed;
+        terms.sort_by_key(|&(monomial, coefficient)| {
+            (monomial.degree() == 0, monomial.symbols().filter(varies).max(), coefficient != 1)
+        });
+        for (monomial, coefficient) in terms {
             let size = coefficient.unsigned_abs();
             let mut factors = Vec::from_iter(
                 (size != 1 || monomial.degree() == 0)
-                    .then(|| if size < 1 << 20 { size.to_string() } else { format!("{size:#x}") }),
+                    .then(|| number(coefficient).trim_start_matches('-').to_owned()),
             );
-            for symbol in monomial.symbols().map(NodeId::of) {
-                let is_sum = matches!(self.nodes[symbol].kind, Kind::Affine(_));
+            let mut symbols: Vec<Symbol> = monomial.symbols().collect();
+            symbols.sort_by_key(varies);
+            for symbol in symbols.into_iter().map(NodeId::of) {
+                let is_sum = matches!(nodes[symbol].kind, Kind::Affine(_));
                 let factor = self.node(symbol);
+                let factor = self.shorten(symbol, factor, MAX_FACTOR);
                 factors.push(if is_sum { format!("({factor})") } else { factor });
             }
             text += match (text.is_empty(), coefficient < 0) {
@@ -126,12 +149,15 @@ impl<'a> Text<'a> {
         sides.collect::<Vec<_>>().join(" or ")
     }
 
-    /// A line for each clause.
-    pub fn assumptions(&mut self, prefix: &str, assumptions: &Assumptions) {
-        for clause in assumptions.clauses() {
-            let clause = self.clause(clause);
-            self.line(&format!("{prefix} {clause}"));
-        }
+    /// The clauses, but for those that only keep numbers from being huge. The guard shows those.
+    pub fn clauses<'c>(&mut self, clauses: impl Iterator<Item = &'c Clause>) -> Vec<String> {
+        let telling = clauses.filter(|clause| clause[0].constant_term() < MAX_COUNT / 2);
+        telling.map(|clause| self.clause(clause)).collect()
+    }
+
+    /// A line for each of those.
+    pub fn assumptions<'c>(&mut self, clauses: impl Iterator<Item = &'c Clause>) {
+        self.clauses(clauses).iter().for_each(|clause| self.line(&format!("assume {clause}")));
     }
 
     pub fn place(&mut self, access: &Access) -> String {

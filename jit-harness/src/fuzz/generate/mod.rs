@@ -129,7 +129,7 @@ fn template(draft: &Draft) -> (&'static str, Vec<Stmt>) {
 
 /// Directives that choose the optimizer's options.
 fn settings(random: &Random, style: &Style) -> Vec<String> {
-    let mut set = Vec::new();
+    let mut set = vec!["set: verify=1".to_owned()];
     let mut maybe = |percent, key: &str, value: String| {
         if random.percent(percent) {
             set.push(format!("set: {key}={value}"));
