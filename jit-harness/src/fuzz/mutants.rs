@@ -24,7 +24,7 @@ pub struct Survey {
     /// Run no generated code, so that only the checker can notice
     #[arg(long, requires = "mutants")]
     no_execution: bool,
-    /// Show these case files to the checker after the programs
+    /// Show these case files to the checker before the programs
     #[arg(long, value_name = "PATH", requires = "mutants")]
     cases: Vec<PathBuf>,
 }
@@ -32,7 +32,7 @@ pub struct Survey {
 /// What came of ignoring one condition.
 #[derive(Clone, Default)]
 pub struct Exposure {
-    /// The inputs whose output changed, up to the first that the checker rejected.
+    /// The inputs whose output changed, up to the first that exposed it.
     pub changed: u64,
     /// The index of the first program that failed in any way.
     pub caught: Option<u64>,
@@ -46,6 +46,11 @@ impl Survey {
     /// The exposure of each condition that any input consults. `progress` is called for each program.
     pub fn run(&self, campaign: &Campaign, progress: impl Fn() + Sync) -> Result<Exposures> {
         let (trials, found) = (Trials::new(campaign.seed, None)?, Mutex::new(Exposures::new()));
+        for path in self.cases.chunks(1) {
+            for file in filetest::find(path)? {
+                self.try_case(&Case::load(&file)?, &found, || Ok(None))?;
+            }
+        }
         let try_program = |index: u64| {
             progress();
             let case = Case::parse(&index.to_string(), &trials.text(index))?;
@@ -62,11 +67,6 @@ impl Survey {
             let jobs: Vec<_> = jobs.collect();
             jobs.into_iter().try_for_each(|job| job.join().expect("the fuzzer does not panic"))
         })?;
-        for path in self.cases.chunks(1) {
-            for file in filetest::find(path)? {
-                self.try_case(&Case::load(&file)?, &found, || Ok(None))?;
-            }
-        }
         Ok(found.into_inner().expect("no holder panics"))
     }
 
@@ -90,7 +90,9 @@ impl Survey {
             take_consulted().into_iter().filter(|name| self.mutants.iter().any(|one| one == name))
         {
             let so_far = found().entry(name).or_default().clone();
-            if so_far.rejected.is_some() || output(Some(name), "0").ok() == right {
+            let settled =
+                if self.no_execution { so_far.rejected.is_some() } else { so_far.caught.is_some() };
+            if settled || output(Some(name), "0").ok() == right {
                 continue;
             }
             // A panic elsewhere, or a rejection that needs no mutant, is not to the checker's credit.

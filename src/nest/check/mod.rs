@@ -145,10 +145,13 @@ impl<'a> Checker<'_, 'a> {
         }
         while self.tally[0] < TRIALS * effort && self.inputs.values.steps < start + STEPS * effort {
             let data = self.inputs.advance();
-            if let Some((access, byte, unmap)) = self.trial(data.clone(), None)?
-                && let Some(page) = self.inputs.start_page_at(&access.offset, byte)
-            {
-                self.trial(data, unmap.then_some(page))?;
+            // The same data runs again with a page boundary where it matters, and then with a second.
+            let (mut edge, mut unmapped) = (self.trial(data.clone(), None)?, None);
+            for _ in 0..2 {
+                let Some((access, byte, unmap)) = edge else { break };
+                let Some(page) = self.inputs.start_page_at(&access.offset, byte) else { break };
+                unmapped = unmapped.or(unmap.then_some(page));
+                edge = self.trial(data.clone(), unmapped)?.filter(|_| unmap);
             }
         }
         Ok(())
@@ -179,7 +182,8 @@ impl<'a> Checker<'_, 'a> {
         let (end, strays) = (run.kernel(&fast.body)?, run.edges);
         agree(memory, (Version::Lifted, &expected), (Version::Fast, &end))?;
         self.tally[1] += 1;
-        let may_unmap = !faults.is_empty() && !unit.effects.facts.faults_are_fatal;
+        let may_unmap =
+            memory.unmapped.is_none() && !faults.is_empty() && !unit.effects.facts.faults_are_fatal;
         *edge = match strays.last() {
             Some(&(access, byte)) if !may_unmap || random.below(2) == 0 => {
                 Some((access, byte, false))
@@ -193,16 +197,25 @@ impl<'a> Checker<'_, 'a> {
         if !self.has_original || resumed || random.below(2) == 0 {
             return Ok(());
         }
-        let header = Leave::To(unit.flow.loops[self.subject.root].header);
+        let (header, root) = (unit.flow.loops[self.subject.root].header, lifted.root());
+        let count = values.poly(&root.count).filter(|_| root.header == header);
         let mut original = Original::new(self.subject, &self.aliases, all, values, memory);
         let starts = original.starts()?;
-        let whole = original.run(Version::Original, starts, 2 * steps)?;
-        let end = match expected {
-            End::Exit(leave, args) if leave == Leave::Again || leave == header => {
-                original.run(Version::Lifted, args, 2 * steps)?
+        let whole = original.run(Version::Original, starts, 2 * steps);
+        let (mut whole, mut end) = match expected {
+            End::Exit(leave, args) if leave == Leave::Again || leave == Leave::To(header) => {
+                (whole?, original.run(Version::Lifted, args, 2 * steps)?)
             }
-            end => end,
+            _ if count.is_some_and(|count| original.iterations - 1 > count) => {
+                return Err(Stop::Wrong(
+                    "the original runs past the lifted kernel's count".to_owned(),
+                ));
+            }
+            end => (whole?, end),
         };
+        if whole != end {
+            (whole, end) = (original.observed(whole)?, original.observed(end)?);
+        }
         agree(memory, (Version::Original, &whole), (Version::Lifted, &end))?;
         self.tally[2] += 1;
         let is_unsafe =

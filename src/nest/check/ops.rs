@@ -125,6 +125,10 @@ fn by_lanes(op: Op, ty: Type, args: &[Operand], reassociates: bool) -> Option<u1
             Op::Plain(Unarrow) => saturate(signed(both(at), from).into(), to, false),
             Op::Plain(Uunarrow) => saturate(both(at).into(), to, false),
             Op::Plain(IaddPairwise) => both(2 * at).wrapping_add(both(2 * at + 1)),
+            Op::Dot => {
+                let product = |at| signed(lane(a, at), from) * signed(lane(b, at), from);
+                (product(2 * at) + product(2 * at + 1)) as u64
+            }
             Op::Plain(FvpromoteLow) => scalar(Fpromote, at)?,
             Op::Plain(Fvdemote) if at < count => scalar(Fdemote, at)?,
             Op::Plain(Fvdemote) => 0,

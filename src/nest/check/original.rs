@@ -2,7 +2,7 @@
 
 use super::kernel::compute;
 use super::memory::{Memory, Touch, Version};
-use super::ops::{Operand, ones};
+use super::ops::{Operand, apply, ones};
 use super::values::Values;
 use super::{End, Stop, Subject};
 use crate::analysis::alias::Aliases;
@@ -10,11 +10,11 @@ use crate::facts::{Root, Source};
 use crate::ir::edges::Edge;
 use crate::ir::effects::Effect;
 use crate::ir::fold::{is_word, signed};
-use crate::ir::{defining_block, defining_inst, series};
+use crate::ir::{defining_block, defining_inst, series, terminator};
 use crate::nest::form::nodes::{Kind, NodeId, Op};
 use crate::nest::form::tree::Leave;
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value};
+use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Type, Value};
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
@@ -30,6 +30,8 @@ pub struct Original<'r, 'a> {
     pub memory: &'r mut Memory,
     version: Version,
     known: SecondaryMap<Value, Option<u128>>,
+    /// How often the header has been entered.
+    pub iterations: i64,
 }
 
 /// Whether the original can run on any inputs that pass the guard. It cannot if the lifter knew more
@@ -82,7 +84,16 @@ impl<'r, 'a> Original<'r, 'a> {
         memory: &'r mut Memory,
     ) -> Self {
         let known = SecondaryMap::new();
-        Original { subject, aliases, inputs, values, memory, version: Version::Original, known }
+        Original {
+            subject,
+            aliases,
+            inputs,
+            values,
+            memory,
+            version: Version::Original,
+            known,
+            iterations: 0,
+        }
     }
 
     /// The base or length of an extent.
@@ -124,9 +135,8 @@ impl<'r, 'a> Original<'r, 'a> {
             if self.values.steps > limit {
                 return Err(Stop::Inconclusive);
             }
-            for (&param, &arg) in func.dfg.block_params(block).iter().zip(&args) {
-                self.known[param] = Some(arg);
-            }
+            self.enter(block, &args);
+            self.iterations += i64::from(block == flow.loops[root].header);
             let (mut arm, mut polls) = (0, false);
             for inst in func.layout.block_insts(block) {
                 match (func.dfg.insts[inst], self.subject.unit.effects.of(func, inst)) {
@@ -143,12 +153,48 @@ impl<'r, 'a> Original<'r, 'a> {
                     },
                 }
             }
-            let edge = Edge { from: block, arm };
-            let passed = edge.values(func).ok_or(Stop::Inconclusive)?;
-            args = passed.iter().map(|&arg| self.value(arg, 0)).collect::<Result<_, _>>()?;
-            block = edge.target(func);
+            (block, args) = self.follow(Edge { from: block, arm })?;
         }
         Ok(End::Exit(Leave::To(block), args))
+    }
+
+    /// An exit's scalar arguments, and then the lanes that the code after it extracts, up to its first
+    /// branch. The lifter may replace a vector by any other that gives the same.
+    pub fn observed(&mut self, end: End) -> Result<End, Stop> {
+        let End::Exit(leave @ Leave::To(mut block), mut args) = end else { return Ok(end) };
+        let (func, effects) = (self.values.func, self.subject.unit.effects);
+        let params = func.dfg.block_params(block).iter().zip(&args);
+        let scalars = params.filter(|param| !func.dfg.value_type(*param.0).is_vector());
+        let mut seen: Vec<u128> = scalars.map(|param| *param.1).collect();
+        for _ in 0..MAX_DEPTH {
+            self.enter(block, &args);
+            for inst in func.layout.block_insts(block) {
+                let opcode = func.dfg.insts[inst].opcode();
+                if matches!(effects.of(func, inst), Effect::Pure) && !opcode.can_load() {
+                    self.instruction(inst, 0)?;
+                    if opcode == Opcode::Extractlane {
+                        seen.push(self.value(func.dfg.first_result(inst), 0)?);
+                    }
+                }
+            }
+            if func.dfg.insts[terminator(func, block)].opcode() != Opcode::Jump {
+                break;
+            }
+            (block, args) = self.follow(Edge::only(block))?;
+        }
+        Ok(End::Exit(leave, seen))
+    }
+
+    fn enter(&mut self, block: Block, args: &[u128]) {
+        for (&param, &arg) in self.values.func.dfg.block_params(block).iter().zip(args) {
+            self.known[param] = Some(arg);
+        }
+    }
+
+    fn follow(&mut self, edge: Edge) -> Result<(Block, Vec<u128>), Stop> {
+        let passed = edge.values(self.values.func).ok_or(Stop::Inconclusive)?;
+        let args = passed.iter().map(|&arg| self.value(arg, 0)).collect::<Result<_, _>>()?;
+        Ok((edge.target(self.values.func), args))
     }
 
     fn input(&self, value: Value) -> Option<u128> {
@@ -242,8 +288,7 @@ impl<'r, 'a> Original<'r, 'a> {
         let (offset, ty) = match (unit.effects.of(func, inst), func.dfg.insts[inst]) {
             (Effect::Pure, InstructionData::Load { offset, .. }) => (offset.into(), Some(whole)),
             (Effect::Load(access) | Effect::Store(access), _) => {
-                let narrow =
-                    Type::int_with_byte_size(access.bytes as u16).filter(|_| whole.is_int());
+                let narrow = Type::int_with_byte_size(access.bytes as u16);
                 (access.offset, if access.bytes == whole.bytes() { Some(whole) } else { narrow })
             }
             _ => (0, None),
@@ -257,7 +302,19 @@ impl<'r, 'a> Original<'r, 'a> {
         self.values.steps += 2;
         let touch = Touch { address, ty, flags, slot };
         let value = ordered(self.memory.access(self.version, touch, stored.map(ordered))?);
-        let extends_sign = matches!(opcode, Opcode::Sload8 | Opcode::Sload16 | Opcode::Sload32);
-        Ok(if extends_sign { signed(value as u64, ty.bits()) as u128 } else { value })
+        let extension = match opcode {
+            Opcode::Sload8 | Opcode::Sload16 | Opcode::Sload32 => (Opcode::Sextend, Some(ty)),
+            Opcode::Sload8x8 | Opcode::Sload16x4 | Opcode::Sload32x2 => {
+                (Opcode::SwidenLow, whole.split_lanes())
+            }
+            Opcode::Uload8x8 | Opcode::Uload16x4 | Opcode::Uload32x2 => {
+                (Opcode::UwidenLow, whole.split_lanes())
+            }
+            _ => return Ok(value),
+        };
+        let extended = extension
+            .1
+            .and_then(|from| apply(Op::Plain(extension.0), whole, &[(from, value)], false));
+        extended.ok_or(Stop::Inconclusive)
     }
 }

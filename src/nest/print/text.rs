@@ -28,13 +28,13 @@ pub fn counter(id: NodeId) -> String {
     format!("i{}", id.as_u32())
 }
 
-/// A large number is written as a power of two if it is one, or one less.
+/// A large number is written as a power of two if it is one, or one less than one.
 pub fn number(value: i64) -> String {
     let (sign, size) = (if value < 0 { "-" } else { "" }, value.unsigned_abs());
     match size {
         ..0x10_0000 => value.to_string(),
         _ if size.is_power_of_two() => format!("{sign}2^{}", size.ilog2()),
-        _ if (size + 1).is_power_of_two() => format!("{sign}(2^{} - 1)", size.ilog2() + 1),
+        _ if (size + 1).is_power_of_two() && value > 0 => format!("2^{}-1", size.ilog2() + 1),
         _ => format!("{sign}{size:#x}"),
     }
 }
@@ -119,7 +119,7 @@ impl<'a> Text<'a> {
             let size = coefficient.unsigned_abs();
             let mut factors = Vec::from_iter(
                 (size != 1 || monomial.degree() == 0)
-                    .then(|| number(coefficient).trim_start_matches('-').to_owned()),
+                    .then(|| number(size.wrapping_neg() as i64)[1..].to_owned()),
             );
             let mut symbols: Vec<Symbol> = monomial.symbols().collect();
             symbols.sort_by_key(varies);
