@@ -76,6 +76,8 @@ pub struct Machine {
     pub forwarding: [f32; 2],
     /// The same when the load takes only some of its bytes from the store, and waits for the cache.
     pub blocked_forwarding: f32,
+    /// How far the core runs ahead of a chain of dependent operations, into the code after its loop.
+    pub run_ahead: f32,
     /// How much slower a loop is with a cold call in it, which spills what is live across it.
     pub cold_call_factor: f32,
     /// Instructions for a scalar `fmin` or `fmax`.
@@ -98,6 +100,7 @@ pub const X86_64: Machine = Machine {
     even_misprediction: 7.0,
     forwarding: [5.0, 9.0],
     blocked_forwarding: 20.0,
+    run_ahead: 40.0,
     cold_call_factor: 1.4,
     float_extremum: 4.0,
 };

@@ -84,7 +84,7 @@ pub fn plan(unit: &Unit, root: LoopId, early: bool, dump: &mut Dump) -> Result<P
 
     let warm_up_size = if prelude.warm_up > 0 { size } else { 0 };
     let size = guard.instructions() + profit::instructions(&nodes, &fast.body) + warm_up_size;
-    let retry = original.loops_to_retry(&schedule, &guard);
+    let retry = original.loops_to_retry(&schedule, &fast);
     let remarks = remarks(options, lifted.root().header, &schedule, &fast);
     let entry = Entry { prelude, sizes, guard, has_calls: fast.savings.interrupts > 0 };
     Ok(Plan { nodes, body: fast.body, entry, size, retry, remarks })

@@ -37,6 +37,8 @@ const MIN_TRIPS: i128 = 6;
 const SIZES: [i64; 14] = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64];
 /// A guard is long chains of dependent instructions, and the fast nest starts with spills.
 const GUARD_INSTRUCTIONS_PER_CYCLE: f32 = 3.0;
+/// Past this many, a guard has run out of registers, and each instruction brings a load and a store.
+const GUARD_IN_REGISTERS: usize = 24;
 const ENTRY_CYCLES: f32 = 6.0;
 
 /// Fixed polynomials, each with the least value for which the fast nest is worth entering.
@@ -136,7 +138,8 @@ impl<'a> Original<'a> {
         let entry = if guard.is_empty() {
             0.0
         } else {
-            guard.instructions() as f32 / GUARD_INSTRUCTIONS_PER_CYCLE + ENTRY_CYCLES
+            let spills = 2 * guard.instructions().saturating_sub(GUARD_IN_REGISTERS);
+            (guard.instructions() + spills) as f32 / GUARD_INSTRUCTIONS_PER_CYCLE + ENTRY_CYCLES
         };
         let pays = |trips: &[(Block, f32)]| {
             self.cost.cycles(trips) >= MIN_SMALL_GAIN * (schedule.cost.cycles(trips) + entry)
@@ -171,10 +174,10 @@ impl<'a> Original<'a> {
 
     /// The inner loops that gain by their own steps, if the guard might fail on a long run: because
     /// arrays overlap that a smaller nest could share, or because polls would be too far apart.
-    pub fn loops_to_retry(&self, schedule: &Schedule, guard: &Guard) -> Vec<Block> {
+    pub fn loops_to_retry(&self, schedule: &Schedule, fast: &Kernel) -> Vec<Block> {
         // A reordered nest's inner loops are not the ones that gain.
         let may_overlap =
-            schedule.order.is_empty() && guard.clauses.iter().any(|clause| clause.len() > 1);
+            schedule.order.is_empty() && self.context.scope.arrays.assumed_apart(&fast.assumptions);
         let gains = |step: &&Step| match &step.action {
             Action::Vectorize(vector, _) => {
                 self.in_strips || may_overlap && vector.main.is_innermost()

@@ -8,7 +8,7 @@ mod profile;
 mod variance;
 
 pub use cache::{best_tile, stalls};
-pub use profile::{Jams, Profile};
+pub use profile::{Jams, Prices, Profile};
 pub use variance::Variance;
 
 use super::form::kernel::Kernel;
@@ -33,9 +33,8 @@ pub struct Cost(pub Vec<(f32, Rc<LoopCost>)>);
 pub struct LoopCost {
     length: Length,
     group: f32,
-    /// Cycles to start, and for each group outside the inner loops.
-    pub setup: f32,
-    iteration: f32,
+    /// An iteration is a group, outside the inner loops.
+    pub prices: Prices,
     inner: Cost,
     /// The loop for what the groups leave over.
     remainder: Option<Rc<LoopCost>>,
@@ -86,11 +85,9 @@ impl Cost {
         factor: f32,
     ) -> Cost {
         let loops = reached_loops(body).into_iter().map(|(share, lp)| {
-            let (profile, alone) = (Profile::new(nodes, target, variance, lp, true), Jams::new());
-            let prices = [
-                profile.setup(variance, &alone),
-                profile.cycles(target, variance, &alone) * factor,
-            ];
+            let profile = Profile::new(nodes, target, variance, lp, true);
+            let mut prices = profile.prices(target, variance, &Jams::new());
+            prices.iteration *= factor;
             let inner = Cost::as_written(nodes, target, variance, &lp.body, factor);
             (share, Rc::new(LoopCost::new(nodes, lp, prices, inner)))
         });
@@ -113,15 +110,8 @@ pub fn reached_loops(body: &[Stmt]) -> Vec<(f32, &Loop)> {
 
 impl LoopCost {
     /// A loop that does one iteration at a time.
-    pub fn new(nodes: &Nodes, lp: &Loop, [setup, iteration]: [f32; 2], inner: Cost) -> LoopCost {
-        LoopCost {
-            length: Length::of(nodes, lp),
-            group: 1.0,
-            setup,
-            iteration,
-            inner,
-            remainder: None,
-        }
+    pub fn new(nodes: &Nodes, lp: &Loop, prices: Prices, inner: Cost) -> LoopCost {
+        LoopCost { length: Length::of(nodes, lp), group: 1.0, prices, inner, remainder: None }
     }
 
     /// The same prices for groups of `group` of the iterations of `remainder`, which does the rest.
@@ -147,8 +137,12 @@ impl LoopCost {
         const SPLIT: f32 = 1.0;
         let left = if exact { count % self.group } else { count.min((self.group - 1.0) / 2.0) };
         let groups = (count - left) / self.group;
+        let Prices { setup, iteration, waiting, hidden } = self.prices;
         let own = match groups > 0.0 {
-            true => self.setup + groups * (self.iteration + self.inner.cycles(trips)),
+            true => {
+                setup + groups * (iteration + self.inner.cycles(trips))
+                    - hidden.min(groups * waiting)
+            }
             false => 0.0,
         };
         let split = if self.length.is_constant { 0.0 } else { SPLIT };

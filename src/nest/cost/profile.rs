@@ -23,6 +23,17 @@ const MAX_FORWARDED_ITERATIONS: i64 = 32;
 /// The loops whose iterations run side by side, each with how many.
 pub type Jams = SmallVec<[(NodeId, u32); 3]>;
 
+/// What a loop costs in cycles.
+#[derive(Clone, Copy)]
+pub struct Prices {
+    pub setup: f32,
+    pub iteration: f32,
+    /// The part of an iteration that is spent waiting for the one before.
+    pub waiting: f32,
+    /// How much of a run's waiting the code after it can fill.
+    pub hidden: f32,
+}
+
 #[derive(Clone, Copy, Default)]
 struct Usage {
     instructions: f32,
@@ -335,15 +346,25 @@ impl Profile {
         profiler.profile
     }
 
-    /// The cycles to start the loop, beyond its iterations.
-    pub fn setup(&self, variance: &mut Variance, jams: &Jams) -> f32 {
+    /// What the jammed loop costs, inner loops aside.
+    pub fn prices(&self, target: &Target, variance: &mut Variance, jams: &Jams) -> Prices {
+        let (iteration, waiting) = self.cycles(target, variance, jams);
+        Prices {
+            setup: self.setup(variance, jams),
+            iteration,
+            waiting,
+            hidden: target.machine.run_ahead,
+        }
+    }
+
+    fn setup(&self, variance: &mut Variance, jams: &Jams) -> f32 {
         let bases: f32 =
             self.streams.iter().map(|stream| copies(variance, jams, stream.mask)).sum();
         if self.original.is_some() { 1.0 } else { 1.5 + bases / 3.0 }
     }
 
-    /// The cycles of one iteration of the jammed loop, inner loops aside.
-    pub fn cycles(&self, target: &Target, variance: &mut Variance, jams: &Jams) -> f32 {
+    /// The cycles of one iteration, and those of them in which it only waits for the one before.
+    fn cycles(&self, target: &Target, variance: &mut Variance, jams: &Jams) -> (f32, f32) {
         let machine = target.machine;
         let own = variance.bit(self.counter);
         let mut total = Usage::default();
@@ -431,10 +452,10 @@ impl Profile {
         ];
         let busiest = ports
             .into_iter()
-            .chain([chain, if self.innermost { lines } else { 0.0 }])
+            .chain([1.0, if self.innermost { lines } else { 0.0 }])
             .fold(0.0, f32::max);
         // No resource is ever used perfectly, so fewer instructions are always a little better.
-        busiest + issue / 4.0
+        (busiest.max(chain) + issue / 4.0, (chain - busiest).max(0.0))
     }
 }
 

@@ -23,6 +23,7 @@ pub struct Arrays {
     pub sites: Vec<Site>,
     spans: Vec<OnceCell<Span>>,
     apart: RefCell<FxHashMap<(u32, u32), Proof>>,
+    overlap_tests: RefCell<Assumptions>,
 }
 
 /// Whether two accesses advance alike in every loop.
@@ -53,7 +54,8 @@ impl Arrays {
         }
         let mut numbers = sites.iter().map(|site| site.access.array);
         edit_accesses(body, &mut |access| access.array = numbers.next().unwrap_or(0));
-        Arrays { spans: vec![OnceCell::new(); sites.len()], sites, apart: RefCell::default() }
+        let (apart, overlap_tests) = Default::default();
+        Arrays { spans: vec![OnceCell::new(); sites.len()], sites, apart, overlap_tests }
     }
 
     /// That two accesses never touch the same byte when their iterations are in `relation`.
@@ -78,8 +80,17 @@ impl Arrays {
                 Order::Later(_) if !in_step => (counter, Order::Later(None)),
                 _ => (counter, order),
             };
-            independent(nodes, pair, &relation.iter().map(limited).collect::<Relation>())
+            let unlimited: Relation = relation.iter().map(limited).collect();
+            independent(nodes, pair, &unlimited).or_else(|| {
+                (*unlimited != *relation).then(|| independent(nodes, pair, relation))?
+            })
         })
+    }
+
+    /// Whether any of `assumptions` is that two whole arrays do not overlap.
+    pub fn assumed_apart(&self, assumptions: &Assumptions) -> bool {
+        let tests = self.overlap_tests.borrow();
+        assumptions.clauses().any(|clause| tests.clauses().any(|test| test == clause))
     }
 
     /// That the arrays of two accesses do not overlap.
@@ -96,6 +107,7 @@ impl Arrays {
                 true => Assumptions::default(),
                 false => require(nodes, gaps, &unless, Trust::Likely)?,
             };
+            self.overlap_tests.borrow_mut().add(apart.clone());
             let near = bounded(nodes, &(&first.0 - &second.0), &unless)?;
             Some([first.2.clone(), second.2.clone(), apart, near].into_iter().collect())
         };

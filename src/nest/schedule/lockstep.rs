@@ -212,9 +212,8 @@ impl<'a> Chooser<'_, 'a> {
             statements += variant.statements;
             steps.extend(variant.steps);
         }
-        let setup = of.profile.setup(&mut self.variance, &jams);
-        let iteration = of.profile.cycles(self.context.target, &mut self.variance, &jams);
-        (LoopCost::new(self.nodes, &of.lp, [setup, iteration], inner), statements, steps)
+        let prices = of.profile.prices(self.context.target, &mut self.variance, &jams);
+        (LoopCost::new(self.nodes, &of.lp, prices, inner), statements, steps)
     }
 
     /// The loop one iteration at a time.
@@ -303,7 +302,7 @@ impl<'a> Chooser<'_, 'a> {
         // The inner loops of a remainder stay as they are.
         let rest = if of.height > 1 { self.single(of, jammed, false) } else { scalar.clone() };
         let (mut cost, mut statements, _) = self.price(main, jammed, false);
-        cost.setup += VARIABLE_CYCLES * assigned(&vector.lane_order).len() as f32;
+        cost.prices.setup += VARIABLE_CYCLES * assigned(&vector.lane_order).len() as f32;
         if of.lp.count.as_constant().is_none_or(|count| count % i64::from(vector.lanes) != 0) {
             statements += rest.statements;
         }
