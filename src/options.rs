@@ -101,7 +101,7 @@ options! {
     rarity "budget.rarity" = 8 / 0, max 1_000_000,
         "In a large function, a loop that seems to be entered less than once in this many runs is left alone. 0 leaves none.";
     poll_interval "poll.interval" = 16_777_216 / 16_777_216, max u32::MAX,
-        "The most innermost iterations that may run between two polls.";
+        "The most innermost iterations that may run between two polls. Costly ones poll sooner, about once a millisecond.";
     force "force" = 0 / 0, max u32::MAX,
         "For testing. If not 0, legal transforms apply whatever they cost, and the value seeds the choice of schedule.";
     limit "limit" = 4_294_967_295 / 4_294_967_295, max u32::MAX,

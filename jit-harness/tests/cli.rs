@@ -288,3 +288,10 @@ fn an_alignment_beyond_a_page_is_refused() {
     let args = ["run", "-", "--set", "log2_min_function_alignment=31"];
     is_refused(&args, TABLE_SUM, "at most 4096 bytes");
 }
+
+#[test]
+fn opt_declares_libcalls_as_the_file_says() {
+    let fill = include_str!("../../tests/filetests/vectorize/libcall-convention.clif");
+    let output = succeeds(&["opt", "-"], format!("set use_colocated_libcalls=true\n{fill}"));
+    assert!(output.contains("= colocated %Memset"), "{output}");
+}

@@ -37,8 +37,6 @@ const MIN_TRIPS: i128 = 6;
 const SIZES: [i64; 14] = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64];
 /// A guard is long chains of dependent instructions, and the fast nest starts with spills.
 const GUARD_INSTRUCTIONS_PER_CYCLE: f32 = 3.0;
-/// Past this many, a guard has run out of registers, and each instruction brings a load and a store.
-const GUARD_IN_REGISTERS: usize = 24;
 const ENTRY_CYCLES: f32 = 6.0;
 
 /// Fixed polynomials, each with the least value for which the fast nest is worth entering.
@@ -138,8 +136,8 @@ impl<'a> Original<'a> {
         let entry = if guard.is_empty() {
             0.0
         } else {
-            let spills = 2 * guard.instructions().saturating_sub(GUARD_IN_REGISTERS);
-            (guard.instructions() + spills) as f32 / GUARD_INSTRUCTIONS_PER_CYCLE + ENTRY_CYCLES
+            (guard.instructions() + guard.spills()) as f32 / GUARD_INSTRUCTIONS_PER_CYCLE
+                + ENTRY_CYCLES
         };
         let pays = |trips: &[(Block, f32)]| {
             self.cost.cycles(trips) >= MIN_SMALL_GAIN * (schedule.cost.cycles(trips) + entry)

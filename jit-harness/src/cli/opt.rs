@@ -52,7 +52,11 @@ pub fn main(args: Args) -> Result<ExitCode> {
         let name = report.display();
         ensure!(!is_same_file(report, &args.output), "--report and --output both name {name}");
     }
-    let case = Case::load(&args.file)?;
+    let mut case = Case::load(&args.file)?;
+    // Nothing is linked here, so libcalls may be colocated if the file says so.
+    if case.flags.use_colocated_libcalls() {
+        case.settings.set.insert(0, ("use_colocated_libcalls".to_owned(), "true".to_owned()));
+    }
     let isa = args.settings.target(&case)?.speed;
     case.verify(&*isa)?;
     let mut options = args.settings.options(&case);

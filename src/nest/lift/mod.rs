@@ -5,6 +5,7 @@
 //! not wrap, that enough fuel is left, becomes clauses for the guard, so the lifted nest equals the
 //! original whenever the guard passes.
 
+mod conversions;
 mod counts;
 mod exact;
 mod exports;
@@ -34,6 +35,7 @@ use crate::pass::Pass;
 use crate::report::{Note, reasons};
 use crate::target::Target;
 use crate::transform::unit::Unit;
+use conversions::safe_conversion;
 use counts::Counts;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Type, Value};
@@ -65,7 +67,7 @@ reasons! {
 type Lift<T> = Result<T, Note>;
 
 /// Branches inside branches, which the walk and every later pass recurse on.
-const MAX_NESTED_BRANCHES: u32 = 12;
+const MAX_NESTED_BRANCHES: usize = 12;
 
 /// A lifted nest.
 pub struct Lifted {
@@ -121,7 +123,8 @@ struct Lifter<'n, 'a> {
     env: FxHashMap<Value, NodeId>,
     nullary: FxHashMap<(InstructionData, Type), Inst>,
     frames: Vec<Frame>,
-    branches: u32,
+    /// What holds in the arms of the branches that the walk is in.
+    conditions: Vec<NodeId>,
     /// Instructions that may still be visited. Shared tails and last parts are visited again.
     budget: usize,
     /// The variable that each result of a `Get` was read from.
@@ -205,7 +208,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
             env: FxHashMap::default(),
             nullary: FxHashMap::default(),
             frames: Vec::new(),
-            branches: 0,
+            conditions: Vec::new(),
             budget: 0,
             reads: FxHashMap::default(),
             scopes: Vec::new(),
@@ -366,7 +369,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
             Opcode::Uextend | Opcode::Icmp => 0.4,
             _ => 1.0,
         };
-        self.frame().weight += if self.branches > 0 { weight / 2.0 } else { weight };
+        self.frame().weight += if self.conditions.is_empty() { weight } else { weight / 2.0 };
         self.env.extend(dfg.inst_results(inst).iter().copied().zip(results));
         Ok(())
     }
@@ -388,7 +391,12 @@ impl<'n, 'a> Lifter<'n, 'a> {
                 (results[1], code, results)
             }
             _ => {
-                let def = self.nodes.def(dfg.value_type(dfg.first_result(inst)));
+                let ty = dfg.value_type(dfg.first_result(inst));
+                let conversion = (data.opcode(), ty, args[0]);
+                if let Some(pure) = safe_conversion(&mut self.nodes, conversion, &self.conditions) {
+                    return Ok([pure].into_iter().collect());
+                }
+                let def = self.nodes.def(ty);
                 out.push(Stmt::Checked(def, inst, args));
                 self.sure = false;
                 return Ok([def].into_iter().collect());
@@ -447,13 +455,14 @@ impl<'n, 'a> Lifter<'n, 'a> {
             let edge = Edge { from: block, arm };
             return Ok((edge.target(func), self.args(edge)?));
         }
-        if self.branches == MAX_NESTED_BRANCHES {
+        if self.conditions.len() == MAX_NESTED_BRANCHES {
             return Err(TOO_COMPLEX.at(self.inst));
         }
         let (outside, sure) = (self.scope, self.sure);
         let mut arms = SmallVec::<[(Vec<Stmt>, Args); 2]>::new();
         for arm in 0..2 {
-            (self.sure, self.branches) = (false, self.branches + 1);
+            self.sure = false;
+            self.conditions.push(if arm == 0 { cond } else { self.nodes.not(cond) });
             self.enter_arm(cond, arm == 0, loops[arm as usize]);
             let edge = Edge { from: block, arm };
             let (mut body, mut args) = (Vec::new(), self.args(edge)?);
@@ -462,7 +471,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
             }
             arms.push((body, args));
             self.leave(outside);
-            self.branches -= 1;
+            self.conditions.pop();
         }
         let [(mut then, first), (mut otherwise, second)] =
             arms.into_inner().expect("there are two arms");

@@ -178,6 +178,12 @@ impl Guard {
         let terms = self.clauses.iter().flatten().map(|poly| 1 + poly.symbols().count());
         3 * self.ranges.len() + terms.sum::<usize>()
     }
+
+    /// The loads and stores that it adds to those, once it has run out of registers.
+    pub fn spills(&self) -> usize {
+        const IN_REGISTERS: usize = 24;
+        2 * self.instructions().saturating_sub(IN_REGISTERS)
+    }
 }
 
 /// How many staged loads `clause` waits for.

@@ -26,6 +26,8 @@ struct Scalarizer<'n> {
     lanes: Lanes,
     /// The variables that replace each vector variable.
     vars: FxHashMap<Var, Vec<Var>>,
+    /// The lane type of a vector that is only moved about: the narrowest that the kernel stores.
+    usual: Type,
     /// From what the statements use to its scalar form.
     rewrite: Rewrite,
 }
@@ -33,7 +35,7 @@ struct Scalarizer<'n> {
 /// `body` with no vector statement, unless one has no scalar form.
 pub fn scalarize(nodes: &mut Nodes, body: &[Stmt]) -> Option<Vec<Stmt>> {
     let (lanes, vars, rewrite) = Default::default();
-    let mut scalarizer = Scalarizer { nodes, lanes, vars, rewrite };
+    let mut scalarizer = Scalarizer { nodes, lanes, vars, usual: I32, rewrite };
     scalarizer.split_variables(body);
     let mut body = scalarizer.body(body)?;
     // Only now is it known which parts of each load are used.
@@ -70,12 +72,16 @@ impl Scalarizer<'_> {
             Stmt::Set(var, value) if self.nodes.vars[var].is_vector() => {
                 types.extend(self.natural_type(value).map(|ty| (var, ty)))
             }
+            Stmt::Store(value, _) if let Some(ty) = self.natural_type(value) => {
+                self.usual = std::cmp::min_by_key(self.usual, ty, |ty| ty.bits())
+            }
             _ => {}
         });
         for var in self.nodes.vars.keys().collect::<Vec<_>>() {
             let whole = self.nodes.vars[var];
             if whole.is_vector() && whole.bits() == 128 {
-                let ty = types.iter().rfind(|entry| entry.0 == var).map_or(I32, |entry| entry.1);
+                let ty =
+                    types.iter().rfind(|entry| entry.0 == var).map_or(self.usual, |entry| entry.1);
                 let lanes = (0..16 / ty.bytes()).map(|_| self.nodes.vars.push(ty));
                 self.vars.insert(var, lanes.collect());
             }
@@ -99,7 +105,7 @@ impl Scalarizer<'_> {
                 out.extend(vars.iter().zip(lanes).map(|(&var, lane)| Stmt::Set(var, lane)));
             }
             Stmt::Store(value, ref access) => {
-                let ty = self.natural_type(value).unwrap_or(I32);
+                let ty = self.natural_type(value).unwrap_or(self.usual);
                 // A store that faults writes nothing, but its first lanes might.
                 legal(
                     "scalarize-store-faults",
@@ -143,7 +149,8 @@ impl Scalarizer<'_> {
         if !whole.is_vector() || !self.nodes[node].data {
             return self.lanes.scalar(self.nodes, node);
         }
-        let lanes = self.lanes.all(self.nodes, node, self.natural_type(node).unwrap_or(I32))?;
+        let lanes =
+            self.lanes.all(self.nodes, node, self.natural_type(node).unwrap_or(self.usual))?;
         let vector = self.nodes.vector(&lanes);
         Some(self.nodes.cast(vector, whole))
     }

@@ -13,6 +13,7 @@ mod hazards;
 mod lower;
 mod mutate;
 mod nests;
+mod simd;
 mod singles;
 mod style;
 mod values;
@@ -55,6 +56,10 @@ pub struct Generated {
 
 /// Draws one program. `flags` are settings that the file should carry, such as `has_avx=false`.
 pub fn generate(random: &Random, flags: &str) -> Generated {
+    // Without SSSE3 a shuffle is a call into the embedder.
+    if !flags.contains("has_ssse3=false") && random.percent(6) {
+        return Generated { template: "vector-input", text: simd::case(random, flags) };
+    }
     loop {
         let (template, style, kernel) = if random.percent(5) {
             let (name, style, template) = random.weighted(faults::SCENES);
