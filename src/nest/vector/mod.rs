@@ -26,6 +26,7 @@ use super::form::rewrite::Rewrite;
 use super::form::set::NodeSet;
 use super::form::tree::{Loop, Stmt, Var, any, assigned, walk};
 use super::tidy::flatten;
+use crate::mutants::legal;
 use crate::report::{Note, reasons};
 use crate::target::{Target, Vectors};
 use cranelift_codegen::ir::types::I8X16;
@@ -159,9 +160,11 @@ fn groups(
         natives: FxHashMap::default(),
     };
     let (mut statements, mut after) = (Vec::new(), Vec::new());
+    // The exits of a search read variables too, and `body` no longer has those reads.
+    let runs = lp.nonempty && legal("search-keeps-variables", search.is_none());
     let done = search.as_ref().map(|search| search.done);
     for var in assigned(&body).into_iter().filter(|&var| Some(var) != done) {
-        let spread = vectorizer.spread(var, &body, lp.nonempty, &mut statements, &mut after);
+        let spread = vectorizer.spread(var, &body, runs, &mut statements, &mut after);
         spread.ok_or(NO_LOWERING.note())?;
     }
     main.body = vectorizer.body(&body)?;

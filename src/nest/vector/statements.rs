@@ -13,7 +13,7 @@ use cranelift_codegen::ir::types::{I8, I32, I64};
 
 impl Vectorizer<'_> {
     /// Gives a variable of the loop its vector variables, with the statements that fill them before
-    /// the loop and gather them after it. `runs` says that the scalar loop is not empty.
+    /// the loop and gather them after it. `runs` says that an iteration of `body` is sure to run.
     pub(super) fn spread(
         &mut self,
         var: Var,
