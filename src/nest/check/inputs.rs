@@ -246,7 +246,12 @@ impl<'a> Inputs<'a> {
 
     /// Makes one comparison of the guard just pass, or just fail so that another must pass.
     fn touch_edge(&mut self) -> Option<()> {
-        let condition = Self::pick(&mut self.random, &self.conditions[..self.guard])?;
+        // Most conditions only keep a number from being huge. Those on overlap have two sides.
+        let mut conditions = self.conditions[..self.guard].to_vec();
+        if conditions.iter().any(|any| any.len() > 1) && self.random.below(3) != 0 {
+            conditions.retain(|any| any.len() > 1);
+        }
+        let condition = Self::pick(&mut self.random, &conditions)?;
         let bound = &condition[self.random.below(condition.len())];
         let ends = [*bound.range.start(), *bound.range.end()];
         let end = if ends[1] == i64::MAX { ends[0] } else { self.random.pick(&ends) };
@@ -283,8 +288,8 @@ impl<'a> Inputs<'a> {
         }
         for _ in 0..2 {
             self.attempt(|inputs| match inputs.random.below(8) {
-                0..4 => inputs.collide(),
-                4 | 5 => inputs.touch_edge(),
+                0..3 => inputs.collide(),
+                3..6 => inputs.touch_edge(),
                 6 => inputs.redraw(&[]),
                 _ => inputs.redraw(&[7, 8, 15, 16, 31, 31, 32, 32, 63]),
             });
