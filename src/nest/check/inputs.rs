@@ -12,7 +12,7 @@ use super::memory::PAGE;
 use super::values::Values;
 use crate::analysis::poly::Poly;
 use crate::ir::fold::{is_word, signed};
-use crate::nest::form::nodes::{Kind, NodeId};
+use crate::nest::form::nodes::{Kind, NodeId, Op};
 use crate::nest::form::tree::{Access, Stmt, accesses, walk};
 use crate::random::Random;
 use std::ops::RangeInclusive;
@@ -95,7 +95,11 @@ impl<'a> Inputs<'a> {
         }
         let used = values.sources(roots.into_iter().chain(nodes.loaded.iter().copied()));
         let all: Vec<NodeId> = used.iter().filter(|&id| values.is_input(id)).collect();
-        let constants = used.iter().filter_map(|id| Some(nodes.constant(id)? as u64)).collect();
+        let constant = |id: NodeId| match nodes[id].kind {
+            Kind::Apply(Op::Bits(bits), _) => Some(bits as u64),
+            _ => Some(nodes.constant(id)? as u64),
+        };
+        let constants = used.iter().filter_map(constant).collect();
         let (random, home) =
             (Random(used.iter().map(|id| u64::from(id.as_u32())).sum()), Vec::new());
         let mut inputs = Inputs {

@@ -1,7 +1,7 @@
 //! Runs a kernel.
 
 use super::memory::{Memory, Touch, Version};
-use super::ops::{Operand, apply, decode};
+use super::ops::{Operand, apply, decode, real};
 use super::values::Values;
 use super::{End, Stop};
 use crate::nest::form::nodes::{NodeId, Op};
@@ -29,19 +29,21 @@ pub fn compute(
     args: &[Operand],
     reassociates: bool,
 ) -> Result<u128, Stop> {
+    use Opcode::*;
     let (op, ty) = (decode(func, inst), func.dfg.value_type(func.dfg.first_result(inst)));
-    op.and_then(|op| apply(op, ty, args, reassociates)).ok_or_else(|| match op {
-        Some(Op::Plain(Opcode::Udiv | Opcode::Urem | Opcode::Sdiv | Opcode::Srem))
-            if ty.bits() <= 64 =>
-        {
-            let by_zero = args[1].1 == 0;
-            Stop::End(End::Trap(if by_zero {
-                TrapCode::INTEGER_DIVISION_BY_ZERO
-            } else {
-                TrapCode::INTEGER_OVERFLOW
-            }))
-        }
-        _ => Stop::Inconclusive,
+    op.and_then(|op| apply(op, ty, args, reassociates)).ok_or_else(|| {
+        let Some(Op::Plain(opcode)) = op.filter(|_| ty.bits() <= 64) else {
+            return Stop::Inconclusive;
+        };
+        let (from, last) = args[args.len() - 1];
+        Stop::End(End::Trap(match (opcode, real(last as u64, from.bits())) {
+            (Udiv | Urem | Sdiv | Srem, _) if last == 0 => TrapCode::INTEGER_DIVISION_BY_ZERO,
+            (FcvtToSint | FcvtToUint, Some(real)) if real.is_nan() => {
+                TrapCode::BAD_CONVERSION_TO_INTEGER
+            }
+            (Sdiv, _) | (FcvtToSint | FcvtToUint, Some(_)) => TrapCode::INTEGER_OVERFLOW,
+            _ => return Stop::Inconclusive,
+        }))
     })
 }
 

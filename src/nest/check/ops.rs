@@ -1,9 +1,10 @@
 //! What each pure operation computes, on scalars and vectors of up to 128 bits.
 //!
-//! Integer, bit and lane operations are exact. Float arithmetic is a *fingerprint*: a hash of the
-//! opcode and its operands, which obeys only the laws that the contract lets a transform use. So two
-//! floats agree only if they are the same expression, where real ones often agree by rounding,
-//! overflow or NaN. An operation that is not listed has no result, and the trial is inconclusive.
+//! Integer, bit and lane operations, comparisons and conversions to integers are exact. Float
+//! arithmetic is a *fingerprint*: a hash of the opcode and its operands, which obeys only the laws
+//! that the contract lets a transform use. So two floats agree only if they are the same
+//! expression, where real ones often agree by rounding, overflow or NaN. An operation that is not
+//! listed has no result, and the trial is inconclusive.
 
 use crate::ir::fold::{self, mask, signed};
 use crate::nest::form::nodes::Op;
@@ -178,8 +179,6 @@ fn float(
     };
     // An order of all bit patterns, in which `last` is the greatest.
     let least = |last: u64| std::cmp::min_by_key(a, b, |&x| x.wrapping_add(!last) & mask(to));
-    // An integer of any magnitude, so that some saturate and some do not.
-    let rounded = || (hash(Trunc, &[a]) as i64 >> (hash(Floor, &[a]) % 64)).into();
     Some(match opcode {
         Fneg => a ^ sign,
         Fabs => a & !sign,
@@ -195,8 +194,15 @@ fn float(
         }
         FcvtFromUint => hash(FcvtFromSint, &[a, 0]),
         FcvtFromSint => hash(opcode, &[signed(a, from) as u64, a >> (from - 1)]),
-        FcvtToSint | FcvtToSintSat => saturate(rounded(), to, true),
-        FcvtToUint | FcvtToUintSat => saturate(rounded(), to, false),
+        FcvtToSintSat | FcvtToUintSat => {
+            saturate(real(a, from)? as i128, to, opcode == FcvtToSintSat)
+        }
+        FcvtToSint | FcvtToUint => {
+            let whole = real(a, from).filter(|real| !real.is_nan())? as i128;
+            let bits = saturate(whole, to, opcode == FcvtToSint);
+            let kept = if opcode == FcvtToSint { i128::from(bits as i64) } else { bits.into() };
+            (kept == whole).then_some(bits)?
+        }
         _ => return None,
     })
 }
@@ -211,13 +217,18 @@ fn associative_sum(a: u64, b: u64, sign: u64) -> u64 {
     }
 }
 
+/// The number that a float's bits stand for.
+pub fn real(value: u64, bits: u32) -> Option<f64> {
+    match bits {
+        32 => Some(f32::from_bits(value as u32).into()),
+        64 => Some(f64::from_bits(value)),
+        _ => None,
+    }
+}
+
 fn compare_floats(cc: FloatCC, a: u64, b: u64, bits: u32) -> Option<bool> {
     use FloatCC::*;
-    let order = match bits {
-        32 => f32::from_bits(a as u32).partial_cmp(&f32::from_bits(b as u32)),
-        64 => f64::from_bits(a).partial_cmp(&f64::from_bits(b)),
-        _ => return None,
-    };
+    let order = real(a, bits)?.partial_cmp(&real(b, bits)?);
     // One bit each for unordered, greater, equal and less.
     let accepted = match cc {
         Ordered => 0b0111,
