@@ -75,6 +75,7 @@ mod mutants;
 pub mod mutants;
 mod nest;
 mod options;
+mod pack;
 mod pass;
 mod random;
 mod report;

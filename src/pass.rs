@@ -59,6 +59,7 @@ passes! {
     Thread "thread" Cheap "Sends an edge past a branch whose outcome it decides.",
     Inline "inline" Default "Inlines the small callees that block a loop, when their bodies are given.",
     Fma "fma" Cheap "Fuses float products with sums, when that is permitted.",
+    Pack "pack" Default "Packs like statements side by side into vector operations.",
 }
 
 impl Pass {

@@ -22,8 +22,15 @@ reasons! {
 }
 
 /// The transforms that gain several times over, where the others gain a few cycles.
-const CLEAR_GAINS: &[Pass] =
-    &[Pass::Delete, Pass::Vectorize, Pass::Interchange, Pass::Tile, Pass::Jam, Pass::GuardChecks];
+const CLEAR_GAINS: &[Pass] = &[
+    Pass::Delete,
+    Pass::Vectorize,
+    Pass::Interchange,
+    Pass::Tile,
+    Pass::Jam,
+    Pass::GuardChecks,
+    Pass::Pack,
+];
 
 /// One attempt at one function.
 pub struct Attempt<'a> {

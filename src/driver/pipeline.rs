@@ -2,6 +2,7 @@
 
 use crate::analysis::flow::LoopId;
 use crate::nest;
+use crate::pack;
 use crate::pass::Pass;
 use crate::transform::unit::{Outcome, Unit};
 use crate::transform::{
@@ -29,6 +30,8 @@ pub enum Kind {
     Polishes,
     /// It is offered even the loops that are finished.
     Lowers,
+    /// It is offered only the loops that are passed over.
+    Salvages,
     /// The nest tier, which takes far longer than the other steps.
     Schedules,
 }
@@ -102,6 +105,8 @@ pub const PIPELINE: &[Step] = &[
     step(&[Pass::Indvars], indvars::run).times(3).kind(Kind::Polishes),
     step(&[Pass::Rotate], rotate::run).kind(Kind::Polishes),
     step(&[Pass::Rotate], latch::run),
+    step(&[Pass::Pack], pack::run),
+    step(&[Pass::Pack], pack::run_on_remainder).kind(Kind::Salvages),
     step(&[Pass::Fma], fma::run).kind(Kind::Lowers),
 ];
 
@@ -123,6 +128,8 @@ mod tests {
         (Pass::Rotate, Pass::Licm, "the body of a top-tested loop is not sure to run"),
         (Pass::Licm, Pass::Unswitch, "a hoisted load makes its condition invariant"),
         (Pass::Licm, Pass::Promote, "a hoisted base makes an address invariant"),
+        (Pass::Vectorize, Pass::Pack, "a counted loop needs only one guard"),
+        (Pass::Unroll, Pass::Pack, "it puts the statements of a short loop side by side"),
         (Pass::Licm, Pass::Delete, "hoisting may leave a loop that only counts"),
     ];
 

@@ -8,6 +8,7 @@ use crate::facts::Facts;
 use crate::ir::edges::successors;
 use crate::ir::effects::{Effect, Effects};
 use crate::options::{Level, Options};
+use crate::pass::Pass;
 use crate::report::{Note, reasons};
 use crate::transform::unit::{MAX_HEIGHT, MAX_LOOPS};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode};
@@ -17,6 +18,10 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 const PARAMETER_UNIT: u32 = 8;
 /// What `budget.loop-size` is at least for a hot loop.
 const HOT_LOOP_SIZE: u32 = 4000;
+/// An innermost loop with this many float operations in a block is a kernel, however it is reached.
+const KERNEL_BLOCK: u32 = 8;
+/// With this many it is treated as hot.
+const DENSE_BLOCK: u32 = 64;
 /// In a smaller function, any loop may be what the function is for.
 const LARGE_FUNCTION: usize = 400;
 
@@ -64,6 +69,8 @@ struct Contents {
     opaque_call: Option<Inst>,
     /// Whether it makes a call that facts describe, which may be worth hoisting in any company.
     described_call: bool,
+    /// The most scalar float operations in one of its own blocks.
+    arithmetic: u32,
 }
 
 fn scan(func: &Function, flow: &Flow, effects: &Effects) -> SecondaryMap<LoopId, Contents> {
@@ -74,12 +81,16 @@ fn scan(func: &Function, flow: &Flow, effects: &Effects) -> SecondaryMap<LoopId,
         // Analyses cost more than linearly in the number of parameters.
         let params = (func.dfg.num_block_params(block) as u32).min(1 << 12);
         contents.size = contents.size.max(params * params / PARAMETER_UNIT.pow(2));
+        let mut arithmetic = 0;
         for inst in func.layout.block_insts(block) {
             contents.size += 1;
             let data = &func.dfg.insts[inst];
             // A jump table costs like one instruction for each entry.
             if let InstructionData::BranchTable { table, .. } = *data {
                 contents.size += func.dfg.jump_tables[table].as_slice().len() as u32;
+            } else if matches!(data.opcode(), Opcode::Fadd | Opcode::Fsub | Opcode::Fmul) {
+                arithmetic += u32::from(!func.dfg.ctrl_typevar(inst).is_vector());
+                contents.arithmetic = contents.arithmetic.max(arithmetic);
             } else if data.opcode().is_call() {
                 if matches!(effects.of(func, inst), Effect::Call { .. }) {
                     contents.described_call = true;
@@ -132,8 +143,12 @@ pub fn choose(func: &Function, flow: &Flow, effects: &Effects, options: &Options
     let in_program = is_in_program(func, effects.facts) && !options.forced();
     let mut covered = EntitySet::<LoopId>::new();
     for (id, info) in flow.loops.iter() {
-        let Contents { size, loops, opaque_call, described_call } = contents[id];
+        let Contents { size, loops, opaque_call, described_call, arithmetic } = contents[id];
         let hot = effects.facts.is_hot(info.header);
+        // Packing gains several times over in such a block, whatever else the loop holds.
+        let packs =
+            |least| info.height == 1 && arithmetic >= least && options.is_enabled(Pass::Pack);
+        let hot = hot || packs(DENSE_BLOCK);
         let max_size = options.max_loop_size.max(if hot { HOT_LOOP_SIZE } else { 0 });
         let is_guessed = !effects.facts.loop_hints.contains_key(&info.header);
         let too_brief = || match is_guessed {
@@ -157,7 +172,7 @@ pub fn choose(func: &Function, flow: &Flow, effects: &Effects, options: &Options
             TOO_MANY.with(loops.into(), MAX_LOOPS.into())
         } else if let Some(call) = opaque_call.filter(|_| !thorough && !hot && !described_call) {
             OPAQUE_CALL.at(call)
-        } else if choosy && is_guessed && seldom(id) {
+        } else if choosy && is_guessed && !packs(KERNEL_BLOCK) && seldom(id) {
             SELDOM.with(options.rarity.into(), 0)
         } else if let Some(note) = too_brief() {
             note

@@ -64,10 +64,12 @@ fn run_step(step: &Step, unit: &mut Unit, progress: &mut Progress) {
         for _ in 0..step.repeats {
             let history = unit.history(header);
             let Some(id) = unit.flow.headed_by(header) else { break };
-            let is_done = history.finished || progress.passed_over.contains(history.origin);
-            if (is_done && step.kind != Kind::Lowers)
-                || progress.report.rewrites >= progress.allowed
-            {
+            let is_passed_over = progress.passed_over.contains(history.origin);
+            let is_offered = match step.kind {
+                Kind::Lowers => true,
+                kind => !history.finished && is_passed_over == (kind == Kind::Salvages),
+            };
+            if !is_offered || progress.report.rewrites >= progress.allowed {
                 break;
             }
             let outcome = match step.kind == Kind::Schedules && !can_schedule(unit, id, progress) {

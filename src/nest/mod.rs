@@ -91,6 +91,10 @@ fn run(unit: &mut Unit, id: LoopId, early: bool) -> Outcome {
         info.parent.is_some_and(|parent| unit.history(unit.flow.loops[parent].header).finished);
     let mut dump = print::Dump::new((unit.options.dump_nest != 0).then_some(unit.func));
     let (planned, dump) = (plan::plan(unit, id, early && !in_fallback, &mut dump), dump.finish());
+    if planned.as_ref().is_ok_and(|plan| yields_to_pack(unit, id, plan)) {
+        unit.decline(id);
+        return Outcome::nothing();
+    }
     let planned = planned.and_then(|plan| match unit.grow(plan.size) {
         Ok(()) => Ok(plan),
         Err(note) => Err(note.into()),
@@ -123,6 +127,14 @@ fn run(unit: &mut Unit, id: LoopId, early: bool) -> Outcome {
         }
     }
     outcome
+}
+
+/// Whether the plan only tunes scalar code, in a loop that is better packed.
+fn yields_to_pack(unit: &Unit, id: LoopId, plan: &Plan) -> bool {
+    let reorders = [Pass::Vectorize, Pass::Interchange, Pass::Tile, Pass::Jam];
+    let is_scalar =
+        plan.remarks.iter().all(|remark| remark.2.is_err() || !reorders.contains(&remark.0));
+    is_scalar && crate::pack::beats_scalar_copy(unit, id)
 }
 
 /// The headers of the loop and of those inside it.

@@ -10,9 +10,11 @@ mod draft;
 mod faults;
 mod footprint;
 mod hazards;
+mod lanes;
 mod lower;
 mod mutate;
 mod nests;
+mod packs;
 mod simd;
 mod singles;
 mod style;
@@ -60,6 +62,10 @@ pub fn generate(random: &Random, flags: &str) -> Generated {
     if !flags.contains("has_ssse3=false") && random.percent(6) {
         return Generated { template: "vector-input", text: simd::case(random, flags) };
     }
+    if !flags.contains("has_ssse3=false") && random.percent(3) {
+        let text = format!("{}\n{FILL}", lanes::case(random, flags));
+        return Generated { template: "lanes", text };
+    }
     loop {
         let (template, style, kernel) = if random.percent(5) {
             let (name, style, template) = random.weighted(faults::SCENES);
@@ -79,6 +85,13 @@ pub fn generate(random: &Random, flags: &str) -> Generated {
         let lowered = lower::lower(random, &kernel, &style);
         let mut lines = vec![format!("template: {template}"), format!("memory: {MEMORY}")];
         lines.extend(settings(random, &style));
+        // The nest tier would take most of these loops first.
+        if packs::TEMPLATES.iter().any(|entry| entry.1.0 == template) && random.percent(60) {
+            lines.push(format!(
+                "passes: pack{}",
+                random.pick(&["", ",licm,rotate", ",unroll,promote"])
+            ));
+        }
         lines.extend((!flags.is_empty()).then(|| format!("set: {flags}")));
         // CLIF leaves the payload of a computed NaN open.
         lines.push("set: enable_nan_canonicalization=true".to_owned());
@@ -118,8 +131,8 @@ fn template(draft: &Draft) -> (&'static str, Vec<Stmt>) {
         let (name, template) = random.weighted(nests::TEMPLATES);
         return (name, template(draft));
     }
-    let (name, template) =
-        random.weighted(if random.percent(30) { hazards::TEMPLATES } else { singles::TEMPLATES });
+    let families = [(26, hazards::TEMPLATES), (60, singles::TEMPLATES), (14, packs::TEMPLATES)];
+    let (name, template) = random.weighted(random.weighted(&families));
     if random.percent(88) {
         return (name, template(draft));
     }
