@@ -7,7 +7,7 @@ use crate::pass::Pass;
 use crate::transform::unit::{Outcome, Unit};
 use crate::transform::{
     checks, delete, dispatch, exits, flags, fma, if_convert, indvars, latch, licm, peel, promote,
-    rotate, thread, unroll, unswitch,
+    rotate, side_exits, thread, unroll, unswitch,
 };
 
 /// One visit of every loop in a unit.
@@ -73,7 +73,8 @@ pub const PIPELINE: &[Step] = &[
     step(&[Pass::Thread], dispatch::run).outer_first(),
     THREAD,
     step(&[Pass::IfConvert], flags::run).times(4),
-    step(&[Pass::Checks], exits::run),
+    step(&[Pass::Checks], exits::run).times(2),
+    step(&[Pass::Checks], side_exits::run).kind(Kind::Prepares),
     // A loop that only works on fixed cells may go altogether, which beats any copy of it.
     step(&[Pass::Rotate], if_stationary!(rotate::for_hoisting)).kind(Kind::Prepares),
     step(&[Pass::Licm], if_stationary!(licm::run)),
@@ -99,6 +100,12 @@ pub const PIPELINE: &[Step] = &[
     UNSWITCH,
     step(&[Pass::Promote], promote::run).times(2),
     THREAD,
+    // Hoisting a base or promoting a counter makes yet more loops regular.
+    step(nest::PASSES, |unit, id| match unit.history(unit.flow.loops[id].header).freed {
+        true => nest::run_late(unit, id),
+        false => Outcome::nothing(),
+    })
+    .kind(Kind::Schedules),
     step(&[Pass::IfConvert], if_convert::run).times(3),
     // Hoisting and promotion leave loops that only count.
     DELETE,

@@ -21,33 +21,42 @@ impl ExitTest {
     /// The test that ends `block`, if it is a `brif` with one arm that leaves the loop.
     pub fn of(unit: &Unit, id: LoopId, block: Block) -> Option<ExitTest> {
         let func = &*unit.func;
-        let InstructionData::Brif { mut arg, .. } = func.dfg.insts[terminator(func, block)] else {
-            return None;
-        };
+        let arg = condition(func, block)?;
         let arms = [0, 1].map(|arm| Edge { from: block, arm });
         let exit = match arms.map(|edge| unit.flow.contains(id, edge.target(func))) {
             [false, true] => arms[0],
             [true, false] => arms[1],
             _ => return None,
         };
-        let definition = |value| defining_inst(func, value).map(|inst| func.dfg.insts[inst]);
-        if let Some(InstructionData::Unary { opcode: Opcode::Uextend, arg: narrow }) =
-            definition(arg)
-        {
-            arg = narrow;
-        }
-        let (cc, value, bound) = match definition(arg) {
-            Some(InstructionData::IntCompare { cond, args: [a, b], .. }) => {
-                match unit.are_invariant(id, &[b]) {
-                    true => (cond, a, Some(b)),
-                    false if unit.are_invariant(id, &[a]) => (cond.swap_args(), b, Some(a)),
-                    false => return None,
-                }
-            }
+        let (cc, value, bound) = match comparison(func, block) {
+            Some((cond, [a, b])) => match unit.are_invariant(id, &[b]) {
+                true => (cond, a, Some(b)),
+                false if unit.are_invariant(id, &[a]) => (cond.swap_args(), b, Some(a)),
+                false => return None,
+            },
             _ => (IntCC::NotEqual, arg, None),
         };
         let cc = if exit.arm == 0 { cc.complement() } else { cc };
         is_word(func.dfg.value_type(value)).then_some(ExitTest { exit, cc, value, bound })
+    }
+}
+
+/// The value that the `brif` at the end of `block` tests, less any extension.
+pub fn condition(func: &Function, block: Block) -> Option<Value> {
+    let InstructionData::Brif { arg, .. } = func.dfg.insts[terminator(func, block)] else {
+        return None;
+    };
+    match defining_inst(func, arg).map(|inst| func.dfg.insts[inst]) {
+        Some(InstructionData::Unary { opcode: Opcode::Uextend, arg }) => Some(arg),
+        _ => Some(arg),
+    }
+}
+
+/// The integer comparison that `block` ends by branching on.
+pub fn comparison(func: &Function, block: Block) -> Option<(IntCC, [Value; 2])> {
+    match func.dfg.insts[defining_inst(func, condition(func, block)?)?] {
+        InstructionData::IntCompare { cond, args, .. } => Some((cond, args)),
+        _ => None,
     }
 }
 

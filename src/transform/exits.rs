@@ -1,4 +1,4 @@
-//! Removes the second exit that an iterator leaves in a counted loop.
+//! Removes the second exit of a counted loop.
 //!
 //! ```text
 //! loop:                                    last = whichever of end and null p reaches first
@@ -9,7 +9,7 @@
 //!
 //! A slice iterator returns its pointer, with null for `None`. Only pure instructions lie between
 //! the two tests, so the loop leaves at the first iteration that meets either bound, and the tests
-//! can be made again after it.
+//! can be made again after it. The same goes for `while i < n && i < m`.
 //!
 //! ```text
 //! loop:                                    if i > n goto done
@@ -22,6 +22,7 @@
 
 use super::exit_test::{ExitTest, as_sum};
 use super::unit::{Outcome, Unit};
+use crate::analysis::failure::is_failure;
 use crate::analysis::flow::LoopId;
 use crate::ir::clone::clone_blocks;
 use crate::ir::edges::Edge;
@@ -33,7 +34,7 @@ use crate::pass::Pass;
 use crate::report::{Note, reasons};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Block, Inst, InstBuilder, Opcode};
+use cranelift_codegen::ir::{Block, Inst, InstBuilder, Opcode, Value};
 use smallvec::SmallVec;
 
 /// The most instructions that are run early, or twice, to reach a test.
@@ -43,12 +44,13 @@ const CHOICE_SIZE: usize = 20;
 
 reasons! {
     NULL_TEST "null-test-merged" "the test of {v} against null became part of the loop's bound";
+    TWO_BOUNDS "bounds-merged" "the two bounds on {v} became one";
     ENTRY_TEST "entry-test-hoisted" "the test of {v} can fail only on entry, and moved there";
 }
 
 pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
     let result = ExitTest::of(unit, id, unit.flow.loops[id].header)
-        .and_then(|top| merge_null_test(unit, id, top).or_else(|| hoist_entry_test(unit, id, top)));
+        .and_then(|top| merge_tests(unit, id, top).or_else(|| hoist_entry_test(unit, id, top)));
     result.map_or_else(Outcome::nothing, |result| Outcome::of(Pass::Checks, result))
 }
 
@@ -63,54 +65,71 @@ fn pure_lead(unit: &Unit, block: Block) -> Option<SmallVec<[Inst; MAX_MOVED]>> {
     (insts.len() <= MAX_MOVED && legal("exits-pure", insts.iter().all(is_pure))).then_some(insts)
 }
 
-fn merge_null_test(unit: &mut Unit, id: LoopId, top: ExitTest) -> Option<Result<Note, Note>> {
-    let (pointer, block) = (top.value, top.exit.sibling().target(unit.func));
-    let end = top.bound.filter(|_| top.cc == IntCC::NotEqual)?;
-    let (start, step) = unit.counter(id, pointer)?;
-    let null = ExitTest::of(unit, id, block)?;
-    let is_null_test = null.cc == IntCC::NotEqual
-        && null.value == pointer
-        && null.bound.is_none_or(|bound| constant(unit.func, bound) == Some(0));
+/// Merges the header's test with a test of the same value that follows it.
+fn merge_tests(unit: &mut Unit, id: LoopId, top: ExitTest) -> Option<Result<Note, Note>> {
+    let (end, block) = (top.bound?, top.exit.sibling().target(unit.func));
+    let second = ExitTest::of(unit, id, block)?;
     let follows = unit.flow.preds(block).len() == 1 && unit.func.dfg.num_block_params(block) == 0;
-    (is_null_test && follows && legal("exits-step", step > 0 && step.count_ones() == 1))
-        .then_some(())?;
+    let alike = second.value == top.value && legal("exits-same-test", second.cc == top.cc);
+    (follows && alike).then_some(())?;
+    let (start, step) = unit.counter(id, top.value)?;
+    let other = second.bound.filter(|&bound| constant(unit.func, bound) != Some(0));
+    match top.cc {
+        IntCC::Equal => false,
+        IntCC::NotEqual => {
+            other.is_none() && legal("exits-step", step > 0 && step.count_ones() == 1)
+        }
+        // A guard removes a check at less cost.
+        _ => !is_failure(unit.func, second.exit.target(unit.func)),
+    }
+    .then_some(())?;
     let between = pure_lead(unit, block)?;
     if let Err(note) = unit.grow(CHOICE_SIZE) {
         return Some(Err(note));
     }
 
-    unit.hoist_values(id, [end]);
+    unit.hoist_values(id, [end].into_iter().chain(other));
     let (func, preheader) = (&mut *unit.func, unit.flow.entry(id).from);
     let (branch, jump) = (terminator(func, top.exit.from), terminator(func, preheader));
     for inst in between {
         func.layout.remove_inst(inst);
         func.layout.insert_inst(inst, branch);
     }
-    let [done, none, stay] =
-        [top.exit, null.exit, top.exit.sibling()].map(|edge| (edge.target(func), edge.args(func)));
-    let (ty, srcloc) = (func.dfg.value_type(pointer), func.srcloc(branch));
+    let [first_exit, second_exit, stay] = [top.exit, second.exit, top.exit.sibling()]
+        .map(|edge| (edge.target(func), edge.args(func)));
+    let (ty, srcloc) = (func.dfg.value_type(top.value), func.srcloc(branch));
     let mut at = FuncCursor::new(func).with_srcloc(srcloc).at_inst(jump);
-    let zero = iconst(&mut at, ty, 0);
-    // A bound is never reached unless it lies a whole number of steps away.
-    let [(to_end, end_missed), (to_null, null_missed)] = [end, zero].map(|bound| {
-        let distance = at.ins().isub(bound, start);
-        let rest = binary_imm(&mut at, Opcode::Band, distance, step - 1);
-        (distance, icmp_imm(&mut at, IntCC::NotEqual, rest, 0))
-    });
-    let nearer = at.ins().icmp(IntCC::UnsignedLessThan, to_null, to_end);
-    let null_first = at.ins().bor(nearer, end_missed);
-    let first = at.ins().select(null_first, zero, end);
-    let last = at.ins().select(null_missed, end, first);
+    let other = other.unwrap_or_else(|| iconst(&mut at, ty, 0));
+    let (bound, reason) = if top.cc == IntCC::NotEqual {
+        (first_reached(&mut at, start, step, [end, other]), &NULL_TEST)
+    } else {
+        let is_tighter = at.ins().icmp(top.cc, other, end);
+        (at.ins().select(is_tighter, other, end), &TWO_BOUNDS)
+    };
 
     at.goto_inst(branch);
-    let leaves = at.ins().icmp(IntCC::Equal, pointer, last);
+    let stays = at.ins().icmp(top.cc, top.value, bound);
     let which = block_after(at.func, block);
-    at.func.replace(branch).brif(leaves, which, &[], stay.0, &stay.1);
+    at.func.replace(branch).brif(stays, stay.0, &stay.1, which, &[]);
     at.goto_bottom(which);
-    let ended = at.ins().icmp(IntCC::Equal, pointer, end);
-    at.ins().brif(ended, done.0, &done.1, none.0, &none.1);
-    null.exit.sibling().make_unconditional(func);
-    Some(Ok(NULL_TEST.about(pointer)))
+    let passed = at.ins().icmp(top.cc, top.value, end);
+    at.ins().brif(passed, second_exit.0, &second_exit.1, first_exit.0, &first_exit.1);
+    second.exit.sibling().make_unconditional(func);
+    Some(Ok(reason.about(top.value)))
+}
+
+/// The bound that a counter meets first, if it meets either. `step` is a power of two.
+fn first_reached(at: &mut FuncCursor, start: Value, step: i64, [a, b]: [Value; 2]) -> Value {
+    // A bound is never reached unless it lies a whole number of steps away.
+    let [(to_a, misses_a), (to_b, misses_b)] = [a, b].map(|bound| {
+        let distance = at.ins().isub(bound, start);
+        let rest = binary_imm(at, Opcode::Band, distance, step - 1);
+        (distance, icmp_imm(at, IntCC::NotEqual, rest, 0))
+    });
+    let nearer = at.ins().icmp(IntCC::UnsignedLessThan, to_b, to_a);
+    let b_first = at.ins().bor(nearer, misses_a);
+    let first = at.ins().select(b_first, b, a);
+    at.ins().select(misses_b, a, first)
 }
 
 fn hoist_entry_test(unit: &mut Unit, id: LoopId, top: ExitTest) -> Option<Result<Note, Note>> {

@@ -56,6 +56,9 @@ pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
     let result = match plan(unit, id) {
         Ok(roots) => {
             let note = Note { inst: Some(roots[0]), ..HOISTED.with(roots.len() as u64, 0) };
+            let results = roots.iter().flat_map(|&inst| unit.func.dfg.inst_results(inst));
+            let types: Vec<_> = results.map(|&value| unit.func.dfg.value_type(value)).collect();
+            unit.note_freed(id, types.into_iter());
             let moved = unit.hoist(id, roots);
             merge_copies(unit.func, &moved);
             Ok(note)

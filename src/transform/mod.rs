@@ -19,6 +19,7 @@ pub mod licm;
 pub mod peel;
 pub mod promote;
 pub mod rotate;
+pub mod side_exits;
 pub mod simplify;
 pub mod snapshot;
 pub mod thread;

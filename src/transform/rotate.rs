@@ -12,6 +12,7 @@
 //! each iteration, and it makes the body sure to run once the loop is entered, which hoisting and
 //! promotion need.
 
+use super::exit_test::comparison;
 use super::licm;
 use super::unit::{Outcome, Unit};
 use crate::analysis::failure::is_failure;
@@ -20,7 +21,7 @@ use crate::ir::clone::{Copies, clone_blocks};
 use crate::ir::edges::{Edge, successors};
 use crate::ir::effects::Effect;
 use crate::ir::fold::constant;
-use crate::ir::{block_after, defining_inst, map_operands, terminator};
+use crate::ir::{block_after, map_operands, terminator};
 use crate::pass::Pass;
 use crate::report::{Note, reasons};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -180,17 +181,6 @@ fn lay_out_after_loop(func: &mut Function, exit: Edge) {
         let mut at = FuncCursor::new(func).with_srcloc(srcloc).at_inst(branch);
         let opposite = at.ins().icmp(cond.complement(), a, b);
         set_condition(func, exit.from, opposite, true);
-    }
-}
-
-/// The integer comparison that `block` ends by branching on.
-fn comparison(func: &Function, block: Block) -> Option<(IntCC, [Value; 2])> {
-    let InstructionData::Brif { arg, .. } = func.dfg.insts[terminator(func, block)] else {
-        return None;
-    };
-    match func.dfg.insts[defining_inst(func, arg)?] {
-        InstructionData::IntCompare { cond, args, .. } => Some((cond, args)),
-        _ => None,
     }
 }
 

@@ -11,13 +11,14 @@ use crate::analysis::scev::{Condition, Scev};
 use crate::facts::LoopHint;
 use crate::ir::clone::{Copies, clone_blocks};
 use crate::ir::effects::Effects;
+use crate::ir::fold::is_word;
 use crate::machine::Price;
 use crate::options::Options;
 use crate::pass::Pass;
 use crate::report::{Note, reasons};
 use crate::target::Target;
 use cranelift_codegen::ir::types::INVALID;
-use cranelift_codegen::ir::{Block, Function, Inst, Value};
+use cranelift_codegen::ir::{Block, Function, Inst, Type, Value};
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -85,6 +86,14 @@ pub struct History {
     pub finished: bool,
     /// The size that the loop had when the nest tier refused it.
     pub declined_at: Option<usize>,
+    /// Whether loads that its addresses or its test may depend on have left the loop.
+    pub freed: bool,
+}
+
+impl History {
+    fn of(origin: Block) -> Self {
+        History { origin, finished: false, declined_at: None, freed: false }
+    }
 }
 
 /// A region being optimized. Between transforms its loops are canonical and in LCSSA form, it has
@@ -144,7 +153,7 @@ impl<'a> Unit<'a> {
         flow.compute(func, entry, |block| stops.binary_search(&block).is_ok());
         let history = flow.blocks().iter().filter_map(|&block| {
             let origin = flow.loops[flow.loop_of(block)?].header;
-            Some((block, History { origin, finished: false, declined_at: None }))
+            Some((block, History::of(origin)))
         });
         let (history, root, blocks_seen) =
             (history.collect(), region.header, func.dfg.num_blocks());
@@ -277,11 +286,7 @@ impl<'a> Unit<'a> {
     }
 
     pub fn history(&self, block: Block) -> History {
-        self.history.get(&block).copied().unwrap_or(History {
-            origin: self.root,
-            finished: false,
-            declined_at: None,
-        })
+        self.history.get(&block).copied().unwrap_or(History::of(self.root))
     }
 
     /// Gives a new block the history of the one that it stands in for.
@@ -300,6 +305,15 @@ impl<'a> Unit<'a> {
         self.history(self.flow.loops[id].header)
             .declined_at
             .is_some_and(|size| size == self.size(id))
+    }
+
+    /// Notes that loads of these types have left the loop. Only a word can be a base or a bound, and
+    /// the nest tier finds those in extents by itself.
+    pub fn note_freed(&mut self, id: LoopId, mut types: impl Iterator<Item = Type>) {
+        let header = self.flow.loops[id].header;
+        if self.effects.facts.extents.is_empty() && types.any(is_word) {
+            self.history.insert(header, History { freed: true, ..self.history(header) });
+        }
     }
 
     /// Keeps later transforms off the loop that `header` heads.

@@ -108,6 +108,7 @@ fn promote(unit: &mut Unit, id: LoopId, only_private: bool) -> Outcome {
     let reloads: usize = promotions.iter().map(|cell| cell.reloads.len()).sum();
     let result = unit.grow(count(Stores::AtExits) * exits.len() + reloads).map(|()| {
         rewrite::apply(unit, id, &exits, &promotions);
+        unit.note_freed(id, promotions.iter().map(|cell| cell.ty));
         let reason = if count(Stores::Stay) == 0 { &PROMOTED } else { &WRITTEN_THROUGH };
         reason.with(promotions.len() as u64, count(Stores::Stay) as u64)
     });
