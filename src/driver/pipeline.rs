@@ -6,8 +6,8 @@ use crate::pack;
 use crate::pass::Pass;
 use crate::transform::unit::{Outcome, Unit};
 use crate::transform::{
-    checks, delete, dispatch, exits, flags, fma, if_convert, indvars, latch, licm, peel, promote,
-    rotate, side_exits, thread, unroll, unswitch,
+    checks, delete, disguised, dispatch, exits, flags, fma, if_convert, indvars, latch, licm, peel,
+    promote, rotate, side_exits, thread, unroll, unswitch,
 };
 
 /// One visit of every loop in a unit.
@@ -69,10 +69,11 @@ macro_rules! if_stationary {
 pub const PIPELINE: &[Step] = &[
     // Counters that a front end keeps in stack slots must be parameters before anything counts.
     SLOTS,
-    // State machines, iterators and flags hide counted loops.
+    // State machines, iterators, flags and boxes hide counted loops.
     step(&[Pass::Thread], dispatch::run).outer_first(),
     THREAD,
     step(&[Pass::IfConvert], flags::run).times(4),
+    step(&[Pass::Indvars], disguised::run).times(4),
     step(&[Pass::Checks], exits::run).times(2),
     step(&[Pass::Checks], side_exits::run).kind(Kind::Prepares),
     // A loop that only works on fixed cells may go altogether, which beats any copy of it.

@@ -152,6 +152,9 @@ impl Lifter<'_, '_> {
             self.remove_check(args[0], passes).then_some(())?;
             return Some((self.affine(args[if passes { 1 } else { 2 }])?.0, true));
         }
+        if opcode == Opcode::Select {
+            return self.unwrapped_index(&args);
+        }
         let (a, guarded) = self.affine(*args.first()?)?;
         let from = self.nodes[args[0]].ty;
         let (poly, also) = match opcode {
@@ -176,6 +179,18 @@ impl Lifter<'_, '_> {
                     also,
                 )
             }
+            // A tag in the low bits, which the counters leave alone.
+            Opcode::Sshr | Opcode::Ushr => {
+                let by = self.nodes.constant(args[1])? as u32 % from.bits();
+                let whole = self.exact(a, from, opcode == Opcode::Sshr);
+                let counts = |symbol| self.nodes.is_counter(symbol);
+                let fixed = whole.filter(|term, _| !term.symbols().any(counts));
+                let moving =
+                    (&whole - &fixed).divided(1i64.checked_shl(by).filter(|&unit| unit > 0)?)?;
+                self.claim_within(&fixed, -FAR, FAR);
+                let start = self.nodes.combine(Opcode::Sshr, &fixed, &Poly::constant(by.into()));
+                (&moving + &start, false)
+            }
             // An addition, if the bits that it sets are clear.
             Opcode::Bor => {
                 let low = self.nodes.constant(args[1]).filter(|low| (1..256).contains(low))?;
@@ -192,6 +207,19 @@ impl Lifter<'_, '_> {
             _ => return None,
         };
         Some((poly, guarded || also))
+    }
+
+    /// `i < 0 ? i + length : i` as `i`, claiming that it is not negative.
+    fn unwrapped_index(&mut self, args: &[NodeId]) -> Option<(Poly, bool)> {
+        let Kind::Apply(Op::Icmp(cc), ref test) = self.nodes[args[0]].kind else { return None };
+        let usual = cc == IntCC::SignedGreaterThanOrEqual;
+        let index = args[if usual { 1 } else { 2 }];
+        let tests_sign = (usual || cc == IntCC::SignedLessThan)
+            && test[0] == index
+            && self.nodes.constant(test[1]) == Some(0);
+        (tests_sign && (waived("index-not-negative") || self.assume(args[0], usual)))
+            .then_some(())?;
+        self.affine(index)
     }
 
     /// Writes each fixed `uextend` in terms of the one symbol that its operand's neighbours use.

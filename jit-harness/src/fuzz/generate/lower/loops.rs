@@ -24,6 +24,10 @@ enum Top {
     Flag,
     /// A counter that meets its end exactly also leaves at zero, as a slice iterator does.
     Null,
+    /// A second test follows, against a bound near the first.
+    Twice,
+    /// Another counter runs beside it.
+    Shadowed,
 }
 
 impl Lower<'_> {
@@ -146,7 +150,7 @@ impl Lower<'_> {
         }
     }
 
-    fn proceed_while(&mut self, test: (IntCC, Value, Value), done: Block) {
+    pub(super) fn proceed_while(&mut self, test: (IntCC, Value, Value), done: Block) {
         let more = self.b.create_block();
         self.test(test, more, done);
         self.b.switch_to_block(more);
@@ -173,9 +177,12 @@ impl Lower<'_> {
             (1, Top::States),
             (1, Top::Flag),
             (2, Top::Null),
+            (2, Top::Twice),
+            (3, Top::Shadowed),
         ]);
         let (state, zero, one) = (self.b.declare_var(I32), self.int(I32, 0), self.int(I32, 1));
         self.b.def_var(state, zero);
+        let shadow = (form == Top::Shadowed).then(|| self.start_shadow());
         let (header, exit) = (self.header(), self.frame().exit);
         let [tests, passed, failed, join, body] = [(); 5].map(|()| self.b.create_block());
         let current = self.b.use_var(state);
@@ -190,7 +197,14 @@ impl Lower<'_> {
         self.test(goes_on, passed, if form == Top::Tag { failed } else { exit });
         self.b.switch_to_block(passed);
         match form {
-            Top::Plain => {}
+            Top::Plain | Top::Shadowed => {
+                shadow.into_iter().for_each(|it| self.step_shadow(it, exit))
+            }
+            Top::Twice => {
+                let (cc, value, bound) = goes_on;
+                let near = self.with(Opcode::Iadd, bound, self.random.pick(&[-2, 0, 3]));
+                self.proceed_while((self.random.pick(&[cc, cc, cc.unsigned()]), value, near), exit);
+            }
             Top::Null if goes_on.0 != IntCC::NotEqual => {}
             Top::Null => {
                 let null = self.int(self.style.index, 0);

@@ -8,6 +8,7 @@ mod expr;
 mod interrupts;
 mod loops;
 mod memory;
+mod shadows;
 mod stmt;
 
 use super::ast::{Kernel, SIZES, Term};
