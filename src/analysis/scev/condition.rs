@@ -144,6 +144,17 @@ impl Scev<'_> {
             {
                 args.map(|arg| Some(Condition(arg, true)))
             }
+            // `x & flag` tests the flag and the low bit of `x`.
+            Some(Binary { opcode: Opcode::Band, args: [a, b] })
+                if holds && (is_flag(a) || is_flag(b)) =>
+            {
+                let (flag, other) = if is_flag(a) { (a, b) } else { (b, a) };
+                let other = self.local(other);
+                let [zero, one] = [0, 1].map(|c| self.exprs.constant(c, self.exprs.bits(other)));
+                let a = self.exprs.op(Opcode::Band, other, one);
+                tests.push(Test { cc: IntCC::NotEqual, a, b: zero });
+                [Some(Condition(flag, true)), None]
+            }
             Some(Binary { opcode: Opcode::Bor, args }) if !holds => {
                 args.map(|arg| Some(Condition(arg, false)))
             }

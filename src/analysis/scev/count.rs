@@ -8,8 +8,9 @@ use super::{Condition, Expr, Prover, Scev, Sign, Test};
 use crate::analysis::flow::LoopId;
 use crate::ir::edges::Edge;
 use crate::ir::terminator;
-use crate::mutants::legal;
+use crate::mutants::{legal, waived};
 use cranelift_codegen::ir::Opcode;
+use cranelift_codegen::ir::condcodes::IntCC;
 
 /// An exact number of back edges: an unsigned expression over values from before the loop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,13 +118,46 @@ impl Scev<'_> {
         let every_iteration = flow.dominates(edge.from, flow.back_edge(id).from);
         legal("scev-exit-dominates", every_iteration).then_some(())?;
         let Condition(condition, leaves) = Condition::of_edge(func, edge)?;
-        let mut total = None;
+        let (mut total, mut invariants) = (None, Vec::new());
         for stay in self.tests(Condition(condition, !leaves))? {
             let stay = stay.map(|side| self.resolve_in(side, id));
             let stay = if self.exprs.is_invariant(stay.a, id) { stay.swapped() } else { stay };
+            if self.exprs.is_invariant(stay.a, id) {
+                invariants.push(stay);
+                continue;
+            }
             let count = first_failure(self, id, stay)?;
             total = Some(self.earlier(total, count)?);
         }
-        total
+        let Some(mut total) = total else {
+            return invariants.into_iter().find_map(|stay| first_failure(self, id, stay));
+        };
+        // An invariant conjunct fails at once or never.
+        for stay in invariants.into_iter().filter(|_| !waived("scev-invariant-conjunct")) {
+            let holds = self.indicator(stay);
+            let holds = self.exprs.resize(holds, Sign::Unsigned, self.exprs.bits(total.count));
+            let count = self.exprs.mul(total.count, holds)?;
+            total.count = self.exprs.bounded(count)?;
+        }
+        Some(total)
+    }
+
+    /// An expression that is 1 if `test` holds, and otherwise 0.
+    fn indicator(&mut self, test: Test) -> Expr {
+        let exprs = &mut self.exprs;
+        let nonzero = match test.order() {
+            None if test.cc == IntCC::NotEqual => exprs.sub(test.a, test.b),
+            Some((sign, upward, 1)) => {
+                let max = if sign == Sign::Signed { Opcode::Smax } else { Opcode::Umax };
+                let greater = exprs.op(max, test.a, test.b);
+                exprs.sub(greater, if upward { test.a } else { test.b })
+            }
+            _ => {
+                let fails = self.indicator(test.negated());
+                return self.exprs.linear(fails, -1, 1);
+            }
+        };
+        let one = exprs.constant(1, exprs.bits(nonzero));
+        exprs.op(Opcode::Umin, nonzero, one)
     }
 }

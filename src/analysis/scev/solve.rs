@@ -5,6 +5,7 @@ use super::{Atom, Expr, Prover, Scev, Sign, Test};
 use crate::analysis::flow::LoopId;
 use crate::ir::fold::{compare, mask};
 use crate::ir::terminator;
+use crate::mutants::{legal, waived};
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::IntCC;
 use smallvec::SmallVec;
@@ -38,7 +39,7 @@ impl Solver<'_, '_> {
     fn solve(&mut self, stay: Test) -> Option<ExitCount> {
         let formula = match stay.order() {
             Some(_) => self.ordered(stay),
-            None => self.equality(stay),
+            None => self.equality(stay).or_else(|| self.low_bits(stay)),
         };
         let assumptions = std::mem::take(&mut self.assumptions);
         if (formula.is_none() || !assumptions.is_empty())
@@ -83,7 +84,7 @@ impl Solver<'_, '_> {
         let exprs = &mut self.scev.exprs;
         let (gap, bits) = (exprs.sub(stay.a, stay.b), exprs.bits(stay.a));
         let (start, step) = exprs.affine(gap, self.id)?;
-        let step = exprs.as_constant(step)?;
+        let step = exprs.as_constant(step).filter(|&step| step != 0)?;
         if stay.cc == IntCC::Equal {
             let one = exprs.constant(1, bits);
             let unequal = exprs.op(Opcode::Umin, start, one);
@@ -98,6 +99,33 @@ impl Solver<'_, '_> {
         if exprs.trailing_zeros(start) < twos {
             let a = exprs.op(Opcode::Band, scaled, low);
             self.require(Test { cc: IntCC::Equal, a, b: zero });
+        }
+        Some(count)
+    }
+
+    /// `a != b`, where `a` is a masked or extended counter. If `b` has no other bits, that is a test
+    /// of both shifted to the top of the word.
+    fn low_bits(&mut self, stay: Test) -> Option<Expr> {
+        let exprs = &mut self.scev.exprs;
+        let bits = exprs.bits(stay.a);
+        (stay.cc == IntCC::NotEqual && exprs.is_invariant(stay.b, self.id)).then_some(())?;
+        let (a, b, fits) = match exprs.as_atom(stay.a)? {
+            Atom::Op(Opcode::Band, a, low) if exprs.bits(a) == bits => {
+                let ones = exprs.as_constant(low).filter(|&low| low != 0)?;
+                legal("scev-low-mask", ones & ones.wrapping_add(1) == 0).then_some(())?;
+                let factor = 1i64 << (bits - ones.count_ones());
+                let [a, b] = [a, stay.b].map(|side| exprs.linear(side, factor, 0));
+                (a, b, Test::at_most(Sign::Unsigned, stay.b, low))
+            }
+            Atom::Extend(sign, a) => {
+                let b = exprs.resize(stay.b, sign, exprs.bits(a));
+                (a, b, Test { cc: IntCC::Equal, a: exprs.resize(b, sign, bits), b: stay.b })
+            }
+            _ => return None,
+        };
+        let count = self.equality(Test { a, b, ..stay })?;
+        if fits.a != fits.b && !waived("scev-bound-fits") {
+            self.require(fits);
         }
         Some(count)
     }
