@@ -13,6 +13,7 @@ use cranelift_codegen::ir::types::{F32, F32X4, F64, F64X2};
 use cranelift_codegen::ir::{Opcode, Type};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use std::collections::hash_map::Entry;
 
 /// A pack this many operations below its seed is gathered.
 const MAX_DEPTH: u32 = 48;
@@ -79,8 +80,8 @@ impl<'a> Packer<'a> {
     pub fn house(&mut self, lanes: &[Id], vector: Id) {
         let size = self.graph[lanes[0]].ty.bytes() as u8;
         for (&lane, index) in lanes.iter().zip(0..) {
-            if !self.homes.contains_key(&lane) {
-                self.homes.insert(lane, (vector, index * size));
+            if let Entry::Vacant(home) = self.homes.entry(lane) {
+                home.insert((vector, index * size));
                 self.log.push(Step::Housed(lane));
                 self.balance -= price(self.target, self.graph, lane).count;
             }

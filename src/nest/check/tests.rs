@@ -58,8 +58,13 @@ fn judge(
     let target = Target::new(&*cranelift_native::builder().unwrap().finish(flags).unwrap());
     let ([entry, header, exit], effects) =
         ([0, 1, 2].map(Block::from_u32), Effects::new(&func, &stated));
-    let region =
-        Region { entry, above: None, header, stops: [exit][..].into(), guards: Default::default() };
+    let region = Region {
+        entry,
+        above: None,
+        header,
+        stops: [exit][..].into(),
+        conditions: Default::default(),
+    };
     let (setting, mut scratch, mut growth) =
         (Setting { effects: &effects, options: &options, target: &target }, Scratch::default(), 0);
     let unit = &Unit::new(&mut func, &region, setting, &mut scratch, &mut growth);
