@@ -88,13 +88,15 @@ fn merge_tests(unit: &mut Unit, id: LoopId, top: ExitTest) -> Option<Result<Note
         return Some(Err(note));
     }
 
-    unit.hoist_values(id, [end].into_iter().chain(other));
-    let (func, preheader) = (&mut *unit.func, unit.flow.entry(id).from);
-    let (branch, jump) = (terminator(func, top.exit.from), terminator(func, preheader));
+    let branch = terminator(unit.func, top.exit.from);
     for inst in between {
-        func.layout.remove_inst(inst);
-        func.layout.insert_inst(inst, branch);
+        unit.func.layout.remove_inst(inst);
+        unit.func.layout.insert_inst(inst, branch);
     }
+    // Some of those may compute the second bound, and move on to the preheader.
+    unit.hoist_values(id, [end].into_iter().chain(other));
+    let func = &mut *unit.func;
+    let jump = terminator(func, unit.flow.entry(id).from);
     let [first_exit, second_exit, stay] = [top.exit, second.exit, top.exit.sibling()]
         .map(|edge| (edge.target(func), edge.args(func)));
     let (ty, srcloc) = (func.dfg.value_type(top.value), func.srcloc(branch));
