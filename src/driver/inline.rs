@@ -11,6 +11,9 @@
 //! The same effects run in the same order, unless a callee looks at its own frame. But a call also
 //! keeps Cranelift from merging [fragile](crate::transform::barriers) accesses, so a function with
 //! those keeps its calls. So does one that may recurse, whose frame must not grow unmeasured.
+//!
+//! `readonly` and `can_move` speak of one call of the callee. Its caller may write that memory, or
+//! test the pointer first, so inlined accesses lose both unless they read a context that the two share.
 
 use super::budget::{Budget, Size};
 use super::regions::may_have_loops;
@@ -21,6 +24,7 @@ use crate::analysis::flow::Flow;
 use crate::analysis::survey::is_cold;
 use crate::facts::Facts;
 use crate::ir::effects::Effects;
+use crate::ir::fold::constant;
 use crate::ir::{flags, series};
 use crate::mutants::legal;
 use crate::options::Options;
@@ -31,7 +35,8 @@ use crate::transform::unit::GROWTH;
 use cranelift_codegen::Context;
 use cranelift_codegen::inline::{Inline, InlineCommand};
 use cranelift_codegen::ir::{
-    Block, FuncRef, Function, Inst, InstructionData, Opcode, SourceLoc, Type, Value,
+    ArgumentPurpose, Block, FuncRef, Function, Inst, InstructionData, Opcode, SourceLoc, Type,
+    Value,
 };
 use rustc_hash::FxHashSet;
 use std::borrow::Cow;
@@ -187,6 +192,38 @@ fn has_loop(func: &Function) -> bool {
     !flow.loops.is_empty() || !flow.is_reducible()
 }
 
+/// Clears `readonly` and `can_move`, but on accesses at a constant distance from `context` or from
+/// a pointer that is read from it. `None` if an access has flags that cannot be rebuilt.
+fn drop_promises(body: &mut Function, context: Option<Value>) -> Option<()> {
+    body.dfg.resolve_all_aliases();
+    let mut rooted = FxHashSet::from_iter(context);
+    let insts: Vec<Inst> = body.layout.blocks().flat_map(|b| body.layout.block_insts(b)).collect();
+    for inst in insts {
+        let mut data = body.dfg.insts[inst];
+        match &mut data {
+            InstructionData::Binary { opcode: Opcode::Iadd, args: [a, b] }
+                if rooted.contains(&*a) && constant(body, *b).is_some() =>
+            {
+                rooted.insert(body.dfg.first_result(inst));
+            }
+            InstructionData::Load { arg: address, flags: id, .. }
+            | InstructionData::Store { args: [_, address], flags: id, .. } => {
+                let old = body.dfg.mem_flags[*id];
+                if legal("inline-context-flags", rooted.contains(&*address)) {
+                    let is_fixed = old.readonly() && old.can_move();
+                    rooted.extend(body.dfg.inst_results(inst).iter().filter(|_| is_fixed));
+                } else if old.readonly() || old.can_move() {
+                    let new = flags::are_known(old).then(|| flags::rebuilt(old, false, false))?;
+                    *id = body.dfg.mem_flags.insert(new).ok()?;
+                    body.dfg.insts[inst] = data;
+                }
+            }
+            _ => {}
+        }
+    }
+    Some(())
+}
+
 struct Chosen<'a, 'body> {
     inliner: &'a Inliner<'a, 'body>,
     calls: FxHashSet<Inst>,
@@ -201,7 +238,7 @@ impl Inline for Chosen<'_, '_> {
         call: Inst,
         _: Opcode,
         callee: FuncRef,
-        _: &[Value],
+        args: &[Value],
     ) -> InlineCommand<'_> {
         let body = self.calls.contains(&call).then(|| (self.inliner.bodies)(caller, callee));
         let flattened = body.flatten().and_then(|body| {
@@ -210,6 +247,13 @@ impl Inline for Chosen<'_, '_> {
         });
         let Some(mut body) = flattened else { return InlineCommand::KeepCall };
         series::expand_old_forms(&mut body, self.inliner.pointer);
+        let index = body.signature.special_param_index(ArgumentPurpose::VMContext);
+        let passed = index.map(|index| caller.dfg.resolve_aliases(args[index]));
+        let is_shared = passed == caller.special_param(ArgumentPurpose::VMContext);
+        let context = body.special_param(ArgumentPurpose::VMContext).filter(|_| is_shared);
+        if drop_promises(&mut body, context).is_none() {
+            return InlineCommand::KeepCall;
+        }
         self.starts.push((caller.dfg.num_insts(), caller.srcloc(call)));
         InlineCommand::Inline { callee: Cow::Owned(body), visit_callee: false }
     }

@@ -7,9 +7,9 @@ use cranelift_codegen::ir::{Function, Inst, InstructionData, MemFlags, MemFlagsD
 /// access that is rewritten may add a few variants of its flags, and [`normalized`] one.
 const CROWDED: u32 = 1 << 14;
 
-/// `flags` with `readonly` as given, and without any flag that looplift does not know.
-fn rebuilt(flags: MemFlagsData, readonly: bool) -> MemFlagsData {
-    let plain = with_bits(flags.aligned(), readonly, flags.can_move())
+/// `flags` with `readonly` and `can_move` as given, and without any flag that looplift does not know.
+pub fn rebuilt(flags: MemFlagsData, readonly: bool, can_move: bool) -> MemFlagsData {
+    let plain = with_bits(flags.aligned(), readonly, can_move)
         .with_trap_code(flags.trap_code())
         .with_alias_region(flags.alias_region());
     flags.explicit_endianness().map_or(plain, |order| plain.with_endianness(order))
@@ -18,13 +18,13 @@ fn rebuilt(flags: MemFlagsData, readonly: bool) -> MemFlagsData {
 /// Whether looplift knows what each of the flags allows. `volatile` is left unknown, since it
 /// allows nothing.
 pub fn are_known(flags: MemFlagsData) -> bool {
-    rebuilt(flags, flags.readonly()) == flags
+    rebuilt(flags, flags.readonly(), flags.can_move()) == flags
 }
 
 /// `flags`, keeping `readonly` only if it says that nothing writes the memory during the function.
 pub fn normalized(flags: MemFlagsData) -> MemFlagsData {
     let weak = RULES.readonly_needs_can_move && flags.readonly() && !flags.can_move();
-    if weak && are_known(flags) { rebuilt(flags, false) } else { flags }
+    if weak && are_known(flags) { rebuilt(flags, false, false) } else { flags }
 }
 
 /// Whether `inst` is a load that is not atomic and whose flags are all known.

@@ -23,6 +23,15 @@ block0(v0: i64):
 }
 ";
 
+/// Its flags are true for one call, although its caller writes the cell between calls.
+const PEEK: &str = "
+function %peek(i64) -> i64 system_v {
+block0(v0: i64):
+    v1 = load.i64 notrap readonly can_move v0
+    return v1
+}
+";
+
 /// A callee in one role. Its parameters and its result, if it has one, are `i64`s.
 pub struct Import {
     /// Tells apart two uses of one symbol, which may have different facts.
@@ -48,9 +57,11 @@ impl Lower<'_> {
         if self.random.percent(90) {
             import.facts.iter().for_each(|fact| self.fact(fact.replace("{}", &callee.to_string())));
         }
-        if import.symbol == "partial" {
-            self.helpers += PARTIAL;
-            self.directives.extend(self.random.percent(50).then(|| "callees: inline".to_owned()));
+        let bodies = [("partial", PARTIAL), ("peek", PEEK)];
+        if let Some(&(_, body)) = bodies.iter().find(|body| body.0 == import.symbol) {
+            let inlines = self.helpers.is_empty() && self.random.percent(50);
+            self.directives.extend(inlines.then(|| "callees: inline".to_owned()));
+            self.helpers += body;
         }
         callee
     }
@@ -72,6 +83,9 @@ impl Lower<'_> {
             Callee::Pure => self.call_import(&plain("pure_hash", &["pure {}"]), &[argument]),
             Callee::Partial => {
                 self.call_import(&plain("partial", &["pure {}", "may-not-return {}"]), &[argument])
+            }
+            Callee::Read if self.random.percent(50) => {
+                self.call_import(&plain("peek", &["read-only {}"]), &[cell])
             }
             Callee::Read => self.call_import(&plain("strnlen", &["read-only {}"]), &[cell, bytes]),
             Callee::Write => {
