@@ -124,9 +124,10 @@ impl Lanes {
         self.lane(nodes, (node, nodes[node].ty, 0))
     }
 
-    /// All the lanes of a node, read as `ty`.
+    /// All the lanes of a node, read as `ty`, unless it is too narrow to have one.
     pub fn all(&mut self, nodes: &mut Nodes, node: NodeId, ty: Type) -> Option<Vec<NodeId>> {
         let count = nodes[node].ty.bytes() / ty.bytes();
+        legal("lanes-fill-value", count > 0).then_some(())?;
         (0..count).map(|index| self.lane(nodes, (node, ty, index))).collect()
     }
 

@@ -12,9 +12,12 @@ use crate::nest::form::nodes::{Args, NodeId};
 use cranelift_codegen::ir::types::{I8, I16, I32, I64};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Type, Value};
 use rustc_hash::FxHashMap;
+use std::cell::Cell;
 
 /// The uses of a value can only be found by a scan, so that of a larger function is not made.
 const MAX_FUNCTION_SIZE: usize = 20_000;
+/// How many instructions may be looked at for one nest, however many vectors leave it.
+const MAX_VISITS: usize = 2 * MAX_FUNCTION_SIZE;
 /// How many vectors and block parameters may lie between the nest and what reads its lanes.
 const MAX_STEPS: u32 = 24;
 
@@ -29,6 +32,7 @@ struct Reader<'f> {
     users: &'f [Inst],
     ty: Type,
     steps: u32,
+    visits: &'f Cell<usize>,
     /// The one operation that combines lanes, and the one set of them that is extracted.
     opcode: Option<Opcode>,
     read: Option<u16>,
@@ -37,6 +41,7 @@ struct Reader<'f> {
 impl Reader<'_> {
     /// Checks every use of `root` and of the vectors made from it.
     fn follow(&mut self, root: Value) -> Option<()> {
+        self.visits.set(self.visits.get().checked_sub(self.users.len())?);
         let (dfg, count) = (&self.func.dfg, 16 / self.ty.bytes() as usize);
         let whole: Sources = (0..count).map(|lane| Some(1 << lane)).collect();
         let mut known = FxHashMap::from_iter([(root, whole.clone())]);
@@ -125,6 +130,7 @@ impl Lifter<'_, '_> {
         }
         let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
         let users: Vec<Inst> = insts.filter(|&inst| dfg.inst_values(inst).any(is_vector)).collect();
+        let visits = &Cell::new(MAX_VISITS);
         for (arg, &param) in args.iter_mut().zip(params) {
             let full_width = is_vector(param) && dfg.value_type(param).bits() == 128;
             let readers = [I32, I16, I8, I64].into_iter().filter(|_| full_width);
@@ -133,6 +139,7 @@ impl Lifter<'_, '_> {
                 users: &users,
                 ty,
                 steps: MAX_STEPS,
+                visits,
                 opcode: None,
                 read: None,
             });

@@ -125,10 +125,15 @@ impl Lifter<'_, '_> {
         if results.len() > 1 || opcode == Opcode::UaddOverflowTrap {
             return self.overflowing(inst, opcode, args);
         }
-        let vector = self.knows_lanes().then(|| self.vector_op(inst, ty, args)).flatten();
+        let knows_lanes = self.knows_lanes();
+        let vector = knows_lanes.then(|| self.vector_op(inst, ty, args)).flatten();
         let nodes = &mut self.nodes;
         let node = match dfg.insts[inst] {
             _ if let Some(node) = vector => node,
+            // Later stages would take it apart as if its lanes were little-endian.
+            _ if ty.is_vector() && !knows_lanes && !args.is_empty() && !opcode.can_load() => {
+                nodes.raw(Op::Like(inst), ty, args)
+            }
             InstructionData::UnaryImm { imm, .. } => nodes.int(ty, imm.bits()),
             InstructionData::UnaryIeee32 { imm, .. } => {
                 nodes.raw(Op::Bits(imm.bits().into()), ty, &[])
