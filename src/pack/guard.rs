@@ -6,7 +6,7 @@
 use super::graph::{Graph, Id, Op};
 use super::lift::{Lifted, is_source};
 use super::linear::{Linear, Terms};
-use super::memory::Group;
+use super::memory::{Group, overlap};
 use super::seeds::{Packed, Results};
 use crate::analysis::alias::Aliases;
 use crate::mutants::{legal, waived};
@@ -97,11 +97,14 @@ pub fn guard(
 fn tested_groups(lifted: &Lifted, needed: &[Id]) -> Vec<bool> {
     let Lifted { graph, groups, sites, .. } = lifted;
     let first_store = sites.iter().position(|site| site.writes).unwrap_or(sites.len());
+    // Such loads share nodes, which is right only if no index wraps between them.
+    let shares_bytes = |group: &Group| matches!(group.sites[..], [a, b] if overlap(&sites[a].range(), &sites[b].range()));
     let mut tested: Vec<bool> = (groups.iter().map(|group| {
         let early = group.sites.iter().all(|&site| site < first_store);
         !legal("pack-kept-group", early)
             || group.sites.len() > MAX_KEPT_LOADS
             || group.extent.is_none()
+            || !legal("pack-kept-apart", !shares_bytes(group))
     }))
     .collect();
     let addresses =
@@ -178,9 +181,9 @@ impl Builder<'_> {
             if let Some(difference) = difference.filter(|&id| graph[id].ty.bits() >= 32) {
                 let form = forms.of(graph, difference);
                 let earlier = series.iter_mut().find_map(|entry| {
+                    (graph[merged[entry.0].0].origin == graph[id].origin).then_some(())?;
                     let gap = form.clone().plus(-1, &entry.2, graph[difference].ty.bits());
-                    let near = graph[merged[entry.0].0].origin == graph[id].origin
-                        && gap.constant.unsigned_abs() <= MAX_EXIT_GAP;
+                    let near = gap.constant.unsigned_abs() <= MAX_EXIT_GAP;
                     (legal("pack-same-exit", gap.terms.is_empty()) && near)
                         .then_some((entry, gap.constant))
                 });

@@ -176,22 +176,25 @@ fn pack_runs(unit: &mut Unit, id: LoopId) -> Option<Result<Note, Note>> {
         .filter(|&block| has_operations(unit, layout.block_insts(block), MIN_OPERATIONS))
         .filter_map(|block| layout.first_inst(block))
         .collect();
-    let (mut result, mut planned) = (None, 0);
-    while let Some(first) = starts.pop().filter(|_| planned < MAX_PLANNED_RUNS) {
-        // Cleaning up after one run may have removed or moved what starts another.
-        let Some(id) = unit.flow.headed_by(header) else { break };
-        if !unit.func.layout.inst_block(first).is_some_and(|block| is_own(unit, id, block)) {
-            continue;
-        }
+    let mut result = None;
+    for _ in 0..MAX_PLANNED_RUNS {
+        let Some(id) = unit.flow.headed_by(header).filter(|_| !starts.is_empty()) else { break };
+        // This scans the region, so it must not be done for each start.
         let aliases = Aliases::new(unit.func, unit.flow, unit.effects);
-        let (mut run, lifter) = Run::lift(unit, &aliases, id, first);
-        starts.extend(
-            Some(run.end).filter(|&end| end != first).or(unit.func.layout.next_inst(first)),
-        );
-        if !has_operations(unit, run.insts(), MIN_OPERATIONS) {
-            continue;
-        }
-        planned += 1;
+        let (mut run, lifter) = loop {
+            let Some(first) = starts.pop() else { return result };
+            // Cleaning up after one run may have removed or moved what starts another.
+            if !unit.func.layout.inst_block(first).is_some_and(|block| is_own(unit, id, block)) {
+                continue;
+            }
+            let (run, lifter) = Run::lift(unit, &aliases, id, first);
+            starts.extend(
+                Some(run.end).filter(|&end| end != first).or(unit.func.layout.next_inst(first)),
+            );
+            if has_operations(unit, run.insts(), MIN_OPERATIONS) {
+                break (run, lifter);
+            }
+        };
         let Some(plan) = run.plan(unit, &aliases, id, lifter) else { continue };
         let pays = plan.gain() >= MIN_GAIN && plan.before - plan.after >= MIN_SAVING;
         match accept(unit, &plan, pays) {
