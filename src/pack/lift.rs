@@ -15,6 +15,7 @@ use crate::analysis::flow::LoopId;
 use crate::facts::{Root, Source};
 use crate::ir::defining_inst;
 use crate::ir::effects::{Access, Effect};
+use crate::ir::flags::rebuilt;
 use crate::ir::fold::is_word;
 use crate::mutants::legal;
 use crate::transform::unit::Unit;
@@ -273,7 +274,11 @@ impl<'a> Lifter<'a> {
         let little = legal("pack-byte-order", flags.explicit_endianness() != Some(Endianness::Big));
         (little && is_supported(ty) && graph[operand].ty == I64 && sites.len() < MAX_SITES)
             .then_some(())?;
-        let location = self.aliases.locate(&access);
+        let mut location = self.aliases.locate(&access);
+        // Wasmtime calls the header of a GC object `readonly` even right after it has stored it.
+        if !legal("pack-readonly-initialized", flags.can_move()) {
+            location.flags = rebuilt(flags, false, false);
+        }
         let slot = location.in_slot(self.unit.func).map(|place| place.0);
         let address = Address::new(graph, forms, (operand, immediate), &location, slot);
         let site = Site {
