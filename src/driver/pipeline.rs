@@ -6,8 +6,8 @@ use crate::pack;
 use crate::pass::Pass;
 use crate::transform::unit::{Outcome, Unit};
 use crate::transform::{
-    checks, delete, disguised, dispatch, exits, flags, fma, if_convert, indvars, latch, licm, peel,
-    promote, rotate, side_exits, thread, unroll, unswitch,
+    checks, delete, detach, disguised, dispatch, exits, flags, fma, if_convert, indvars, latch,
+    licm, peel, promote, rotate, side_exits, thread, unroll, unswitch,
 };
 
 /// One visit of every loop in a unit.
@@ -116,6 +116,7 @@ pub const PIPELINE: &[Step] = &[
     step(&[Pass::Pack], pack::run),
     step(&[Pass::Pack], pack::run_on_remainder).kind(Kind::Salvages),
     step(&[Pass::Fma], fma::run).kind(Kind::Lowers),
+    step(&[Pass::Promote], detach::run).kind(Kind::Lowers),
 ];
 
 #[cfg(test)]

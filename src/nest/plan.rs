@@ -5,7 +5,7 @@ use super::depend::Scope;
 use super::emit::Entry;
 use super::form::nodes::Nodes;
 use super::form::tree::Stmt;
-use super::lift::{Lifted, lift};
+use super::lift::{Lifted, UNCOUNTED, lift};
 use super::lower::lower;
 use super::print::Dump;
 use super::profit::{self, Original};
@@ -47,10 +47,10 @@ impl From<Note> for Declined {
 pub fn plan(unit: &Unit, root: LoopId, early: bool, dump: &mut Dump) -> Result<Plan, Declined> {
     let (options, target, dice) = (unit.options, unit.target, &Dice(unit.options.force.into()));
     let warm_up = || if options.forced() { dice.below(4) } else { options.search_warm_up };
-    let Lifted { mut nodes, kernel, arrays, prelude, size, counted_by_evolution } =
+    let Lifted { mut nodes, kernel, arrays, prelude, size, counted_by_evolution, ragged } =
         lift(unit, root, warm_up)?;
     let (scope, facts, room) = (Scope::new(&arrays), unit.effects.facts, *unit.growth);
-    let context = Context { scope, options, target, facts, dice, room };
+    let context = Context { scope, options, target, facts, dice, room, ragged };
 
     let lifted = clean(&mut nodes, kernel);
     verify(unit, root, "lifted", &nodes, &lifted);
@@ -68,6 +68,9 @@ pub fn plan(unit: &Unit, root: LoopId, early: bool, dump: &mut Dump) -> Result<P
     verify(unit, root, "reordered", &nodes, &schedule.ordered);
     dump.schedule(&nodes, &schedule, &original);
     let refused = |note| Declined::Refused(note, schedule.refusals.clone());
+    if ragged && !schedule.is_staggered() {
+        return Err(UNCOUNTED.note().into());
+    }
     let is_scalar = original.check_gain(&schedule).map_err(refused)?;
     if early && is_scalar && original.may_become_regular(&schedule) {
         return Err(Declined::ForNow);

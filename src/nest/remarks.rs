@@ -26,6 +26,9 @@ reasons! {
     VECTORIZED_OUTER "vectorized-outer" "{0} iterations of this outer loop run at once in vector lanes";
     LIBRARY "library-call" "a run of {0} bytes or more is one call to memset or memmove";
     JAMMED "jammed" "{0} iterations run side by side through the inner loop";
+    TRIANGLE "jammed-triangle" "{0} iterations run side by side through the part of the inner loop that they share";
+    SKEWED "skewed" "{0} iterations run side by side through the inner loop, each {1} behind the one before";
+    UNIT_STRIDE "unit-stride" "the loop has a second version for strides of one element";
     UNROLLED "partly-unrolled" "the loop is unrolled by {0}";
 }
 
@@ -76,6 +79,11 @@ fn describe(step: &Step) -> Vec<(Pass, Note)> {
             let notes = [reason.with(vector.lanes.into(), 0)].into_iter().chain(call);
             return notes.map(|note| (Pass::Vectorize, note)).collect();
         }
+        Action::Stagger(ref group) => {
+            let reason = if group.lag == 0 { &TRIANGLE } else { &SKEWED };
+            return vec![(Pass::Jam, reason.with(group.rows.len() as u64, group.lag as u64))];
+        }
+        Action::Version(_) => (Pass::Vectorize, &UNIT_STRIDE, 0),
         Action::Jam(copies) => (Pass::Jam, &JAMMED, copies.into()),
         Action::Unroll(copies) => (Pass::PartialUnroll, &UNROLLED, copies.into()),
     };

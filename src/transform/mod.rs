@@ -4,6 +4,7 @@ pub mod barriers;
 pub mod canonical;
 pub mod checks;
 pub mod delete;
+pub mod detach;
 pub mod disguised;
 pub mod dispatch;
 pub mod exit_test;

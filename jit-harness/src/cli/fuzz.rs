@@ -47,6 +47,9 @@ pub struct Args {
     /// Stop once this many programs have failed
     #[arg(long, value_name = "N", default_value = "10")]
     max_failures: NonZero<u64>,
+    /// Try only the programs of these templates, as the statistics name them
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    templates: Vec<String>,
     /// Run as aarch64 code under QEMU; for riscv64 and s390x, verify and compile
     #[arg(long, value_name = "TRIPLE", value_parser = target::parse_triple)]
     target: Option<Triple>,
@@ -76,6 +79,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
         jobs: args.jobs.map_or_else(cores, usize::from),
         max_failures: args.max_failures.get(),
         target: args.target,
+        templates: args.templates,
     };
     let by_time = args.seconds.filter(|_| args.count.is_none());
     let bar = progress(by_time.map_or(count, |seconds| seconds.as_secs()) as usize);

@@ -33,6 +33,8 @@ pub struct Campaign {
     pub max_failures: u64,
     /// Another machine to compile for, in place of this one.
     pub target: Option<Triple>,
+    /// If there are any, the programs of other templates are skipped.
+    pub templates: Vec<String>,
 }
 
 /// One generated case, and how it fared.
@@ -53,6 +55,7 @@ impl Campaign {
             jobs: 1,
             max_failures: 10,
             target: None,
+            templates: Vec::new(),
         }
     }
 
@@ -72,6 +75,10 @@ impl Campaign {
                     break;
                 }
                 let batch = first..self.indices.end.min(first.saturating_add(trials.batch()));
+                let batch = batch.filter(|&index| {
+                    self.templates.is_empty()
+                        || self.templates.iter().any(|name| name == trials.template(index))
+                });
                 for trial in trials.run(batch, &mut statistics)? {
                     failures.fetch_add(trial.failure.is_some().into(), Relaxed);
                     statistics.failures += u64::from(trial.failure.is_some());

@@ -14,7 +14,6 @@ use crate::target::{self, Cpu, Target};
 use crate::{Case, Settings, blame, cross, guarantees};
 use anyhow::Result;
 use cranelift_codegen::isa::OwnedTargetIsa;
-use std::ops::Range;
 use std::time::Duration;
 use target_lexicon::{Architecture, Triple};
 
@@ -81,7 +80,15 @@ impl Trials {
         self.draw(index).0.text
     }
 
-    pub fn run(&self, indices: Range<u64>, statistics: &mut Statistics) -> Result<Vec<Trial>> {
+    pub fn template(&self, index: u64) -> &'static str {
+        self.draw(index).0.template
+    }
+
+    pub fn run(
+        &self,
+        indices: impl Iterator<Item = u64>,
+        statistics: &mut Statistics,
+    ) -> Result<Vec<Trial>> {
         let (mut trials, mut foreign) = (Vec::new(), Vec::new());
         for index in indices {
             let name = format!("fuzz-{}-{index}.clif", self.seed);

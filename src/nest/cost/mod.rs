@@ -99,11 +99,11 @@ impl Cost {
 pub fn reached_loops(body: &[Stmt]) -> Vec<(f32, &Loop)> {
     let loops = body.iter().flat_map(|stmt| match stmt {
         Stmt::Loop(lp) => vec![(1.0, lp)],
-        _ => stmt
-            .bodies()
-            .flat_map(|arm| reached_loops(arm))
-            .map(|(share, lp)| (share * REACHED, lp))
-            .collect(),
+        _ => {
+            let arms: Vec<_> = stmt.bodies().map(|arm| reached_loops(arm)).collect();
+            let taken = if arms.iter().any(Vec::is_empty) { REACHED } else { 0.5 };
+            arms.into_iter().flatten().map(|(share, lp)| (share * taken, lp)).collect()
+        }
     });
     loops.collect()
 }

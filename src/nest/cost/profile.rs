@@ -140,7 +140,7 @@ impl Profiler<'_> {
             self.profile.stored = Some(self.profile.stored.unwrap_or(mask) & mask);
         } else {
             usage.loads += share;
-            usage.loaded[class(access.ty)] += 1.0;
+            usage.loaded[class(access.ty)] += f32::from(share > 0.0);
         }
         access.base.into_iter().for_each(|base| self.node(base, share));
         let near = |stream: &&mut Stream| {

@@ -17,7 +17,7 @@ use crate::report::{Note, reasons};
 use smallvec::SmallVec;
 
 reasons! {
-    DEPENDENCE "illegal-dependence" "one iteration may touch memory that another stores, and the new order would swap them",
+    pub DEPENDENCE "illegal-dependence" "one iteration may touch memory that another stores, and the new order would swap them",
         hint "if the two never overlap, give them different alias regions";
 }
 

@@ -9,7 +9,7 @@ mod pairs;
 mod scalars;
 
 pub use arrays::{Arrays, in_step};
-pub use graph::{Distance, Edge, Graph};
+pub use graph::{DEPENDENCE, Distance, Edge, Graph};
 use pairs::Order;
 pub use pairs::{Site, independent, never_alias, sites};
 pub use scalars::{LiveOut, nothing_pinned};
@@ -67,6 +67,20 @@ impl<'a> Scope<'a> {
     /// That an access here and a site inside this body never meet in one run of it.
     pub fn separate_from(&self, nodes: &mut Nodes, a: &Access, b: &Site) -> Proof {
         self.separate_sites(nodes, [(a, &self.space), (&b.access, &b.space)], 0)
+    }
+
+    /// That two sites inside this body never meet in one run of it. If a loop around both is given,
+    /// only with the second in an earlier iteration of it.
+    pub fn separate_inside(
+        &self,
+        nodes: &mut Nodes,
+        pair: [&Site; 2],
+        behind_in: Option<NodeId>,
+    ) -> Proof {
+        let same = self.space.loops.iter().map(|lp| (lp.0, Order::Same));
+        let relation: pairs::Relation =
+            same.chain(behind_in.map(|counter| (counter, Order::Earlier))).collect();
+        self.arrays.independent(nodes, pair.map(|site| (&site.access, &site.space)), &relation)
     }
 
     /// The two run in the same iteration of all the loops around but the innermost `free`.

@@ -190,19 +190,21 @@ fn between_rows(
     sizes: (i64, i64),
     trust: Trust,
 ) -> Proof {
-    let mut strides = SmallVec::<[(Monomial, i64); 4]>::new();
+    let mut strides = SmallVec::<[Poly; 4]>::new();
     for (counter, _) in &space.loops {
-        for &(factor, times) in gap.coefficient(counter.symbol()).terms() {
-            let stride = (factor, times.saturating_abs());
-            let wide = factor.degree() > 0 || stride.1 >= sizes.0 + sizes.1;
-            let fixed = factor.symbols().all(|symbol| nodes[NodeId::of(symbol)].fixed);
-            if wide && fixed && !strides.contains(&stride) {
+        let whole = gap.coefficient(counter.symbol());
+        let terms = whole.terms().iter().map(|&(factor, times)| Poly::term(factor, times));
+        // A row may be a sum, as in `a[i * (n + 1) + j]`.
+        for stride in terms.chain((whole.terms().len() > 1).then(|| whole.clone())) {
+            let stride = &stride * stride.terms().last().map_or(0, |term| term.1.signum());
+            let wide = stride.as_constant().is_none_or(|bytes| bytes >= sizes.0 + sizes.1);
+            if wide && stride.is_exact() && nodes.is_fixed(&stride) && !strides.contains(&stride) {
                 strides.push(stride);
             }
         }
     }
-    strides.into_iter().find_map(|(factor, times)| {
-        let (stride, rest) = (Poly::term(factor, times), remainder(gap, factor, times));
+    strides.into_iter().find_map(|stride| {
+        let rest = remainder(gap, &stride)?;
         [rest.clone(), &rest + &stride].iter().find_map(|rest| {
             let past_start = claim(nodes, &(rest + -sizes.0), space, trust)?;
             if waived("depend-row-end") {
@@ -213,13 +215,16 @@ fn between_rows(
     })
 }
 
-/// `poly` less a multiple of `factor * times`, chosen to leave small coefficients.
-fn remainder(poly: &Poly, factor: Monomial, times: i64) -> Poly {
-    let multiple = |term: Monomial| factor.symbols().try_fold(term, Monomial::without).is_some();
-    let mut rest = poly.filter(|term, _| !multiple(term));
-    for &(term, coefficient) in poly.terms().iter().filter(|term| multiple(term.0)) {
-        let left = coefficient.rem_euclid(times);
-        rest = &rest + &Poly::term(term, if left > times / 2 { left - times } else { left });
-    }
-    rest
+/// `poly` less a multiple of `stride`, chosen to leave small coefficients. The last term of `stride`
+/// is positive.
+fn remainder(poly: &Poly, stride: &Poly) -> Option<Poly> {
+    let &(factor, times) = stride.terms().last()?;
+    poly.terms().iter().try_fold(poly.clone(), |rest, &(term, coefficient)| {
+        let Some(others) = factor.symbols().try_fold(term, Monomial::without) else {
+            return Some(rest);
+        };
+        let nearest =
+            coefficient.div_euclid(times) + i64::from(coefficient.rem_euclid(times) > times / 2);
+        Some(&rest - &stride.times(&Poly::term(others, nearest))?)
+    })
 }

@@ -71,7 +71,7 @@ impl LiveOut {
         body: &[Stmt],
         lanes: bool,
     ) -> Result<(), Note> {
-        let handed = |var| lanes && lp.is_innermost() && nodes.handed_on(body, var).is_some();
+        let handed = |var| lanes && lp.is_innermost() && nodes.between_lanes(body, var).is_some();
         assigned(body).into_iter().filter(|&var| !handed(var)).try_for_each(|var| {
             let refusal = match (exposure(body, var), reduction(body, var)) {
                 (_, Some(opcode)) if nodes.commutative(opcode) => return Ok(()),

@@ -276,9 +276,10 @@ impl Emitter<'_> {
             }
             self.write(&vars, &before);
             self.scoped(|emitter| {
-                // The guard's claims about an arm may rest on its condition, unless that is data.
+                // The guard's claims about an arm may rest on its condition, unless that is data,
+                // or a rare case that the vectorizer set apart.
                 if let Some(mask) =
-                    emitter.mask.filter(|_| !emitter.nodes[cond].data && confines(arm))
+                    emitter.mask.filter(|_| !emitter.nodes[cond].data && !is_rare && confines(arm))
                 {
                     emitter.mask = Some(emitter.clamp(test, index == 0, mask));
                 }

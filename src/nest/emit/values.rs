@@ -4,6 +4,7 @@ use super::{Emitter, Values};
 use crate::analysis::poly::Poly;
 use crate::ir::clone::clone_inst;
 use crate::ir::fold::iconst;
+use crate::nest::form::build::commutes;
 use crate::nest::form::nodes::{Kind, NodeId, Op};
 use cranelift_codegen::ir::immediates::{Ieee16, Ieee32, Ieee64};
 use cranelift_codegen::ir::types::{F16, F32, F64, F128, I64, I128};
@@ -33,7 +34,14 @@ impl Emitter<'_> {
         let value = match self.nodes[node].kind.clone() {
             Kind::Value(value) => return value,
             Kind::Affine(poly) => self.sum(ty, &poly),
-            Kind::Apply(op, args) => {
+            Kind::Apply(op, mut args) => {
+                // Cranelift computes operands in order, and the deeper one first needs fewer registers.
+                if matches!(op, Op::Plain(opcode) if commutes(opcode))
+                    && self.nodes[args[1]].data
+                    && self.nodes[args[1]].depth > self.nodes[args[0]].depth
+                {
+                    args.swap(0, 1);
+                }
                 let args = self.values(&args);
                 self.operation(op, ty, &args)
             }

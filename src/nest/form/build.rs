@@ -5,7 +5,7 @@
 //! selects that are minima, maxima or absolute values say so.
 
 use super::nodes::{Kind, NodeId, Nodes, Op};
-use crate::analysis::poly::Poly;
+use crate::analysis::poly::{Poly, Symbol};
 use crate::ir::fold::{self, is_word, mask};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::{I8, I64};
@@ -112,6 +112,13 @@ impl Nodes {
             Some(whole) => &whole + dividend.constant_term().div_euclid(divisor),
             None => self.combine(Opcode::Udiv, dividend, &Poly::constant(divisor)),
         }
+    }
+
+    /// The dividend and the divisor, if the symbol is a [`quotient`](Nodes::quotient) of counters.
+    pub fn as_quotient(&self, symbol: Symbol) -> Option<(Poly, i64)> {
+        let node = Some(NodeId::of(symbol)).filter(|&id| !self[id].fixed && !self[id].data)?;
+        let (Opcode::Ushr, &[whole, by]) = self.plain(node)? else { return None };
+        Some((self.as_poly(whole), 1 << self.constant(by).filter(|by| (0..8).contains(by))?))
     }
 
     /// Whether `a cc b` for two 64-bit polynomials.
@@ -354,6 +361,29 @@ impl Nodes {
         self.raw(Op::Plain(Opcode::Select), ty, &[cond, a, b])
     }
 
+    /// `x > high ? high : max(x, low)` and its mirror images, as one limit around the other.
+    fn clamp(
+        &mut self,
+        cc: IntCC,
+        [x, limit]: [NodeId; 2],
+        a: NodeId,
+        b: NodeId,
+    ) -> Option<NodeId> {
+        use IntCC::*;
+        let (cc, inner) =
+            if a == limit { (cc, b) } else { (b == limit).then(|| (cc.complement(), a))? };
+        let (opcode, &[limited, other]) = self.plain(inner)? else { return None };
+        let (own, other) = (self.constant(limit)?, self.constant(other).filter(|_| limited == x)?);
+        let outer = match (cc, opcode) {
+            (SignedGreaterThan | SignedGreaterThanOrEqual, Opcode::Smax) if other <= own => {
+                Opcode::Smin
+            }
+            (SignedLessThan | SignedLessThanOrEqual, Opcode::Smin) if other >= own => Opcode::Smax,
+            _ => return None,
+        };
+        Some(self.binary(outer, inner, limit))
+    }
+
     /// `select` as a minimum, maximum or absolute value.
     fn extremum(&mut self, cond: NodeId, a: NodeId, b: NodeId) -> Option<NodeId> {
         use IntCC::*;
@@ -374,6 +404,9 @@ impl Nodes {
                 return Some(self.unary(Opcode::Iabs, self[x].ty, x));
             }
             _ => {}
+        }
+        if let Some(clamped) = self.clamp(cc, [x, y], a, b) {
+            return Some(clamped);
         }
         // C compares after promotion. Either extension keeps unsigned order; only one keeps signed.
         let (cc, x, y) = match (self.plain(x), self.plain(y)) {

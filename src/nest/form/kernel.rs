@@ -34,6 +34,15 @@ impl Assumptions {
         self
     }
 
+    /// The same, but for runs in which `excuse` is not negative.
+    pub fn unless(&self, excuse: &Poly) -> Self {
+        let excused = self.clauses().map(|clause| {
+            let others = clause.iter().filter(|poly| *poly != excuse);
+            Assumptions::of(others.chain([excuse]).cloned().collect())
+        });
+        excused.collect()
+    }
+
     pub fn clauses(&self) -> impl Iterator<Item = &Clause> {
         self.0.iter().map(|clause| &**clause)
     }

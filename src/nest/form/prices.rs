@@ -86,6 +86,7 @@ fn vector_count(
             IaddPairwise => (sse4).then_some(0)?,
             Splat => either(if ty.lane_type().is_float() { 1 } else { 2 }, 1),
             VanyTrue => 2,
+            VallTrue if sse4 => either(3, 4),
             Imul => match bits {
                 8 if x86 => return None,
                 64 => either(if avx512 { 2 } else { 8 }, 7),

@@ -1,12 +1,16 @@
 //! What a body does with its variables: which it carries, which are reductions, which live on.
 
 use super::nodes::{NodeId, Nodes, Op};
-use super::tree::{Stmt, Var, any, walk};
-use crate::ir::fold::mask;
+use super::set::NodeSet;
+use super::tree::{Stmt, Var, walk};
+use crate::ir::fold::{is_word, mask};
 use crate::mutants::legal;
 use crate::report::{Note, Reason};
 use cranelift_codegen::ir::types::F32;
 use cranelift_codegen::ir::{Opcode, Type};
+
+/// A value may be handed on for this many iterations, from one variable to the next.
+const MAX_HANDED: u32 = 8;
 
 /// Whether `body` may read `var` before it has set it, and whether it is sure to set it.
 pub fn exposure(body: &[Stmt], var: Var) -> (bool, bool) {
@@ -62,15 +66,59 @@ impl Nodes {
         self.names.get(&var).map_or(reason.note(), |&value| reason.about(value))
     }
 
-    /// What each iteration leaves in `var` for the next, if that comes from no earlier iteration.
-    pub fn handed_on(&self, body: &[Stmt], var: Var) -> Option<NodeId> {
+    /// The read of `var` and the value that it is then set to, if `body` does nothing else with it.
+    pub fn passed_on(&self, body: &[Stmt], var: Var) -> Option<(NodeId, NodeId)> {
         let mut uses = body.iter().filter(|stmt| stmt.any(&|stmt| stmt.var() == Some(var)));
-        let (Stmt::Get(..), &Stmt::Set(_, value), None) = (uses.next()?, uses.next()?, uses.next())
-        else {
+        match (uses.next()?, uses.next()?, uses.next()) {
+            (&Stmt::Get(read, _), &Stmt::Set(_, value), None) => Some((read, value)),
+            _ => None,
+        }
+    }
+
+    /// What each iteration leaves in `var` for the next, if that comes from the last few alone.
+    pub fn handed_on(&self, body: &[Stmt], var: Var) -> Option<NodeId> {
+        let value = self.passed_on(body, var)?.1;
+        self.is_recent(body, value, MAX_HANDED - 1).then_some(value)
+    }
+
+    /// Whether `value` needs nothing from more than `iterations` back.
+    fn is_recent(&self, body: &[Stmt], value: NodeId, iterations: u32) -> bool {
+        let (mut used, mut reads) = (NodeSet::default(), Vec::new());
+        self.reach(value, &mut used);
+        walk(body, &mut |stmt| reads.extend(stmt.var().zip(stmt.def())));
+        for left in (0..=iterations).rev() {
+            let needed = std::mem::take(&mut used);
+            for &(var, _) in reads.iter().filter(|read| needed.contains(read.1)) {
+                match self.passed_on(body, var) {
+                    Some((_, earlier)) if left > 0 && earlier != value => {
+                        self.reach(earlier, &mut used)
+                    }
+                    _ => return false,
+                }
+            }
+        }
+        true
+    }
+
+    /// What each iteration adds to `var`, if that is an integer sum whose running value may be used.
+    pub fn scanned(&self, body: &[Stmt], var: Var) -> Option<NodeId> {
+        let (read, sum) = self.passed_on(body, var).filter(|_| is_word(self.vars[var]))?;
+        // C does narrow arithmetic in `int`.
+        let inside = |node, opcodes: &[Opcode]| match self.plain(node) {
+            Some((opcode, &[inner])) if opcodes.contains(&opcode) => inner,
+            _ => node,
+        };
+        let (Opcode::Iadd, &[a, b]) = self.plain(inside(sum, &[Opcode::Ireduce]))? else {
             return None;
         };
-        let read = |node| any(body, |stmt| matches!(stmt, Stmt::Get(def, _) if *def == node));
-        (!self.depends(value, read)).then_some(value)
+        let is_read = |node| inside(node, &[Opcode::Uextend, Opcode::Sextend]) == read;
+        let term = if is_read(a) { b } else { is_read(b).then_some(a)? };
+        self.is_recent(body, term, 0).then_some(term)
+    }
+
+    /// What neighbouring lanes get from each other through `var`, if they can.
+    pub fn between_lanes(&self, body: &[Stmt], var: Var) -> Option<NodeId> {
+        self.handed_on(body, var).or_else(|| self.scanned(body, var))
     }
 
     /// Whether the updates of a reduction may be done in any order.

@@ -49,14 +49,7 @@ impl Lifter<'_, '_> {
 
     /// Records that `poly` must not be negative here.
     pub(super) fn claim(&mut self, poly: Poly) {
-        let follows = |around: &Around| match around {
-            Around::Given(given) => {
-                let gap = &poly - given;
-                gap.as_constant().is_some_and(|by| legal("claim-given", gap.is_exact() && by >= 0))
-            }
-            _ => false,
-        };
-        if !self.surroundings(self.scope).any(follows) {
+        if !self.is_given(&poly) {
             self.claim_in_any_arm(poly);
         }
     }
@@ -183,7 +176,7 @@ impl Lifter<'_, '_> {
             Opcode::Sshr | Opcode::Ushr => {
                 let by = self.nodes.constant(args[1])? as u32 % from.bits();
                 let whole = self.exact(a, from, opcode == Opcode::Sshr);
-                let counts = |symbol| self.nodes.is_counter(symbol);
+                let counts = |symbol| !self.nodes[NodeId::of(symbol)].fixed;
                 let fixed = whole.filter(|term, _| !term.symbols().any(counts));
                 let moving =
                     (&whole - &fixed).divided(1i64.checked_shl(by).filter(|&unit| unit > 0)?)?;
@@ -195,8 +188,9 @@ impl Lifter<'_, '_> {
             Opcode::Bor => {
                 let low = self.nodes.constant(args[1]).filter(|low| (1..256).contains(low))?;
                 let unit = (low as u64 + 1).next_power_of_two() as i64;
-                let fixed =
-                    a.filter(|term, _| term.symbols().all(|symbol| !self.nodes.is_counter(symbol)));
+                let fixed = a.filter(|term, _| {
+                    term.symbols().all(|symbol| self.nodes[NodeId::of(symbol)].fixed)
+                });
                 (&a - &fixed).divided(unit)?;
                 let set = self.nodes.combine(Opcode::Band, &fixed, &Poly::constant(low));
                 if !waived("exact-or-is-add") {
@@ -262,7 +256,7 @@ impl Lifter<'_, '_> {
     fn rebase(&mut self, poly: Poly, ty: Type) -> Poly {
         let nodes = &mut self.nodes;
         let moves = |term: crate::analysis::poly::Monomial| {
-            term.symbols().any(|symbol| nodes.is_counter(symbol))
+            term.symbols().any(|symbol| !nodes[NodeId::of(symbol)].fixed)
         };
         let moving = poly.filter(|term, _| moves(term));
         let base = poly.filter(|term, _| {
@@ -412,9 +406,9 @@ impl Lifter<'_, '_> {
                 nodes.combine(Opcode::Udiv, dividend, &divisor)
             }
         };
-        let affine = quotient
-            .symbols()
-            .all(|symbol| nodes.is_counter(symbol) || nodes[NodeId::of(symbol)].fixed);
+        let affine = quotient.symbols().all(|symbol| {
+            nodes.is_counter(symbol) || nodes[NodeId::of(symbol)].fixed || dividend.mentions(symbol)
+        });
         affine.then_some(quotient)
     }
 }

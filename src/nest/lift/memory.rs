@@ -170,9 +170,9 @@ impl Lifter<'_, '_> {
             array: 0,
         };
         if let Some((_, guarded)) = affine {
-            let moving = access
-                .offset
-                .filter(|term, _| term.symbols().any(|symbol| self.nodes.is_counter(symbol)));
+            let moving = access.offset.filter(|term, _| {
+                term.symbols().any(|symbol| !self.nodes[NodeId::of(symbol)].fixed)
+            });
             self.claim_within(&moving, -FAR / 2, FAR / 2);
             self.place_in_extent(&mut access, guarded);
         }

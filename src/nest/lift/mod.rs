@@ -12,6 +12,7 @@ mod exports;
 mod interrupts;
 mod loops;
 mod memory;
+mod ragged;
 mod screen;
 mod shape;
 mod values;
@@ -48,7 +49,7 @@ use shape::Shape;
 use smallvec::SmallVec;
 
 reasons! {
-    UNCOUNTED "not-counted" "the number of iterations is not known when the loop starts";
+    pub UNCOUNTED "not-counted" "the number of iterations is not known when the loop starts";
     CALL "has-call" "the loop makes a call, or an atomic or shared access",
         hint "inline the callee; for a fuel check or a poll, state `fuel-check` or `poll`";
     UNSUPPORTED "unsupported-instruction" "the nest tier does not model an instruction of the loop";
@@ -79,6 +80,8 @@ pub struct Lifted {
     pub size: usize,
     /// Whether scalar evolution gave a count, which may then rest on the branches before the nest.
     pub counted_by_evolution: bool,
+    /// Whether its polynomials may have quotients of the root's counter: see [`ragged`].
+    pub ragged: bool,
 }
 
 /// What comes before the guard.
@@ -115,6 +118,7 @@ struct Lifter<'n, 'a> {
     assumptions: Assumptions,
     root: LoopId,
     under_way: bool,
+    ragged: bool,
     resumed: Option<NodeId>,
     /// The loads that an earlier attempt hoisted and a store may hit.
     pinned_loads: &'n [Inst],
@@ -163,18 +167,21 @@ pub fn lift(unit: &Unit, root: LoopId, warm_up: impl FnOnce() -> u32) -> Lift<Li
     let size = screen::screen(shape, &mut counts, root, unit.options)?;
     let warm_up = if counts.is_search(root) { warm_up() } else { 0 };
     let aliases = Aliases::new(shape.func, shape.flow, shape.effects);
-    let mut pinned_loads = Vec::new();
+    let (mut pinned_loads, mut ragged) = (Vec::new(), false);
     for _ in 0..MAX_ATTEMPTS {
         let mut lifter = Lifter::new(unit, &mut counts, &aliases, root, &pinned_loads);
         lifter.nodes.reserve(size);
         lifter.nodes.reassociates = unit.effects.facts.reassociate_floats;
         lifter.env.reserve(2 * size);
-        lifter.under_way = warm_up > 0;
+        (lifter.under_way, lifter.ragged) = (warm_up > 0, ragged);
         (lifter.budget, lifter.derivations) = (4 * size + 64, 32 * size);
         match lifter.lift_root(size, warm_up) {
             Ok(Ok(lifted)) => return Ok(lifted),
             Ok(Err(clobbered)) => pinned_loads.extend(clobbered),
             Err(note) if note.reason == &UNCOUNTED && !pinned_loads.is_empty() => break,
+            Err(note) if note.reason == &UNCOUNTED && !ragged && shape.may_be_ragged(root) => {
+                ragged = true
+            }
             Err(note) => return Err(note),
         }
     }
@@ -202,6 +209,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
             assumptions: Assumptions::default(),
             root,
             under_way: false,
+            ragged: false,
             resumed: None,
             pinned_loads,
             inst: terminator(shape.func, shape.flow.loops[root].header),
@@ -258,8 +266,8 @@ impl<'n, 'a> Lifter<'n, 'a> {
         self.guard_fuel(before, rest)?;
         let kernel = Kernel { body, assumptions: self.assumptions, savings };
         let prelude = Prelude { warm_up, poll: self.poll, resumed: self.resumed };
-        let Lifter { nodes, counted_by_evolution, .. } = self;
-        Ok(Ok(Lifted { nodes, kernel, arrays, prelude, size, counted_by_evolution }))
+        let Lifter { nodes, counted_by_evolution, ragged, .. } = self;
+        Ok(Ok(Lifted { nodes, kernel, arrays, prelude, size, counted_by_evolution, ragged }))
     }
 
     fn frame(&mut self) -> &mut Frame {
@@ -352,7 +360,9 @@ impl<'n, 'a> Lifter<'n, 'a> {
                         };
                         [self.load(inst, access, out)?].into_iter().collect()
                     }
-                    (results, _) => results?,
+                    (results, _) => {
+                        results?.iter().map(|&id| self.rounded(id).unwrap_or(id)).collect()
+                    }
                 }
             }
             (Effect::Check, data) => self.check(inst, data, out)?,
@@ -482,6 +492,10 @@ impl<'n, 'a> Lifter<'n, 'a> {
         let defined_inside: FxHashSet<NodeId> =
             then.iter().chain(&otherwise).filter_map(Stmt::def).collect();
         for (a, b) in first.into_iter().zip(second) {
+            if let Some(either) = self.either(cond, a, b) {
+                merged.push(either);
+                continue;
+            }
             let nodes = &mut self.nodes;
             let (left, right) = (nodes.split(a).0, nodes.split(b).0);
             let outside = left == right
@@ -534,7 +548,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
                 lifter.margin(holds, false).or_else(|| {
                     // A number that is not negative and not zero is at least one.
                     let (gap, _) = lifter.gap(holds, IntCC::NotEqual)?;
-                    (lifter.nodes.interval(&gap).0 >= 0).then(|| &gap + -1)
+                    (lifter.nodes.interval(&gap).0 >= 0 || lifter.is_given(&gap)).then(|| &gap + -1)
                 })
             });
             given.map(|given| self.enter(Around::Given(given)));

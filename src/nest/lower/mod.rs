@@ -2,8 +2,12 @@
 
 mod jam;
 mod reorder;
+mod stagger;
+mod strides;
 
 pub use reorder::fused;
+pub use stagger::Group;
+pub use strides::UnitStrides;
 
 use super::depend::Scope;
 use super::form::kernel::{Assumptions, Kernel};
@@ -42,6 +46,10 @@ pub enum Action {
     Interchange(usize),
     /// Cuts the last two loops of the band into strips of these lengths, and walks the strips outside it.
     Tile([Option<i64>; 2]),
+    /// Jams inner loops that start or end at different times.
+    Stagger(Rc<Group>),
+    /// Adds a version of the loop for strides of one element.
+    Version(UnitStrides),
     /// Runs iterations in lanes. A long run makes the call instead, if there is one.
     Vectorize(Rc<Vector>, Option<(Stmt, NodeId)>),
     /// Runs this many iterations side by side through the inner loops.
@@ -130,6 +138,13 @@ fn replace(
         Action::Distribute(counters) => out.extend(reorder::distributed(nodes, &lp, counters)),
         Action::Interchange(depth) => out.push(Stmt::Loop(reorder::interchanged(&lp, *depth))),
         Action::Tile(strips) => out.extend(reorder::tiled(nodes, &lp, *strips)),
+        Action::Stagger(group) => {
+            let mut staggered = group.statements(nodes, &lp);
+            let assumed = forward(nodes, scope, &mut staggered, Through::Memory);
+            out.append(&mut staggered);
+            return assumed;
+        }
+        Action::Version(unit) => out.push(unit.versions(nodes, lp)),
         Action::Vectorize(vector, None) => out.extend_from_slice(&vector.statements),
         Action::Vectorize(vector, Some((call, long))) => {
             out.push(Stmt::If(*long, vec![call.clone()], vector.statements.clone()));

@@ -190,6 +190,12 @@ fn action(text: &mut Text, step: &Step) -> String {
             let call = if call.is_some() { ", or call the library" } else { "" };
             format!("vectorize in {} lanes{call}", vector.lanes)
         }
+        Action::Stagger(group) => {
+            format!("stagger {} rows, with a lag of {}", group.rows.len(), group.lag)
+        }
+        Action::Version(unit) => {
+            format!("run as {} if {}", counter(unit.counter), text.node(unit.cond))
+        }
         Action::Jam(copies) => format!("unroll by {copies} and jam"),
         Action::Unroll(copies) => format!("unroll by {copies}"),
     }

@@ -8,7 +8,7 @@
 use crate::analysis::poly::Poly;
 use crate::mutants::{self, waived};
 use crate::nest::form::kernel::{Assumptions, Clause};
-use crate::nest::form::nodes::{FAR, NodeId, Nodes};
+use crate::nest::form::nodes::{FAR, Kind, NodeId, Nodes};
 use crate::nest::form::tree::Loop;
 use cranelift_codegen::ir::Opcode;
 use smallvec::SmallVec;
@@ -66,6 +66,10 @@ pub fn least(
 ) -> Option<(Poly, Assumptions)> {
     let (mut bound, mut assumed) = (poly.clone(), Assumptions::default());
     for (counter, count) in space.loops.iter().rev() {
+        while let Some((lower, sound)) = without_derived(nodes, &bound, *counter, space, trust) {
+            bound = lower;
+            assumed.add(sound);
+        }
         let symbol = counter.symbol();
         let slope = bound.coefficient(symbol);
         if slope.is_zero() {
@@ -91,6 +95,36 @@ pub fn greatest(
     trust: Trust,
 ) -> Option<(Poly, Assumptions)> {
     least(nodes, &-poly, space, trust).map(|(bound, assumed)| (-&bound, assumed))
+}
+
+/// A polynomial that `poly` is never below, less one function of `counter`: the outcome of a branch,
+/// or else a quotient. Either is replaced by its least or its greatest value.
+fn without_derived(
+    nodes: &Nodes,
+    poly: &Poly,
+    counter: NodeId,
+    space: &Space,
+    trust: Trust,
+) -> Option<(Poly, Assumptions)> {
+    let derived = poly.symbols().map(NodeId::of).filter(|&id| {
+        matches!(nodes[id].kind, Kind::Apply(..))
+            && !nodes[id].data
+            && nodes.depends(id, |node| node == counter)
+    });
+    let node = derived.max_by_key(|&id| nodes.is_boolean(id))?;
+    let (symbol, slope) = (node.symbol(), poly.coefficient(node.symbol()));
+    let (whole, group) = match nodes.is_boolean(node) {
+        true => (Poly::constant(1), 1),
+        false => nodes.as_quotient(symbol)?,
+    };
+    let is_affine = |symbol| nodes.is_counter(symbol) || nodes[NodeId::of(symbol)].fixed;
+    (!slope.mentions(symbol) && whole.symbols().all(is_affine)).then_some(())?;
+    let (rises, sign_known) = rises(nodes, &slope, space, trust)?;
+    if mutants::legal("needs-greatest-quotient", rises) {
+        return Some((poly.without(symbol), sign_known));
+    }
+    let most = slope.divided(group).unwrap_or(slope).times(&whole)?;
+    Some((&poly.without(symbol) + &most, sign_known.and(claim(nodes, &whole, space, trust)?)))
 }
 
 /// At most `slope * (count - 1)`, for a slope that is not positive. The count of a tile is a

@@ -13,7 +13,7 @@ use crate::nest::prove::{Trust, require};
 use crate::report::{Note, reasons};
 
 reasons! {
-    UNEVEN "uneven-inner-loop" "an inner loop's length differs between iterations";
+    pub UNEVEN "uneven-inner-loop" "an inner loop's length differs between iterations";
 }
 
 /// A vector load must trail a store by this many elements, or it waits for the store to retire.
@@ -97,4 +97,23 @@ pub fn stores_retire(nodes: &Nodes, graph: &Graph, counter: NodeId) -> Assumptio
             .then(|| require(nodes, sides, &load.space.unless, Trust::Likely))?
     });
     clauses.collect()
+}
+
+/// Whether, with `inner` in vectors, a jammed copy would load part of a vector that an earlier copy
+/// has just stored. It would wait until that reached the cache. It affects only speed.
+pub fn copies_overlap(inner: &Loop, outer: NodeId, copies: u32) -> bool {
+    let all = accesses(&inner.body);
+    all.iter().filter(|load| !load.1).any(|&(load, _)| {
+        let (row, step) =
+            (load.stride(outer), load.stride(inner.counter).as_constant().unwrap_or(0));
+        let later = (1..i64::from(copies)).map(|copy| load.moved(&(&row * copy), load.ty));
+        later.filter(|_| !row.is_zero() && step != 0).any(|load| {
+            let stores = all.iter().filter(|store| store.1);
+            let mut behind =
+                stores.filter_map(|store| load.distance(store.0)?.checked_mul(step.signum()));
+            behind.any(|gap| {
+                gap % 16 != 0 && (-15..FORWARDING_ELEMENTS * load.bytes()).contains(&gap)
+            })
+        })
+    })
 }

@@ -3,13 +3,15 @@
 //! The search tries every combination over the innermost three levels, with at most one vector
 //! loop on any path, and takes the cheapest that is legal. Copies must pay for their code.
 
-use super::legality::{even_inner_loops, may_jam, may_nest, may_vectorize, stores_retire};
-use super::{Context, Refusal, Schedule};
+use super::legality::{
+    copies_overlap, even_inner_loops, may_jam, may_nest, may_vectorize, stores_retire,
+};
+use super::{Context, Draft, Refusal, Schedule};
 use crate::nest::cost::{Cost, Jams, LoopCost, Profile, Variance, reached_loops, stalls};
 use crate::nest::depend::{Graph, LiveOut, Scope, nothing_pinned};
-use crate::nest::form::kernel::{Assumptions, Kernel};
+use crate::nest::form::kernel::Assumptions;
 use crate::nest::form::nodes::{NodeId, Nodes};
-use crate::nest::form::tree::{Loop, Stmt, accesses, any, assigned};
+use crate::nest::form::tree::{Loop, Stmt, accesses, any};
 use crate::nest::lower::{Action, Step};
 use crate::nest::vector::{Setting, Vector, library_call, vectorize};
 use crate::options::Level;
@@ -28,8 +30,6 @@ const NUMERIC_CODE_PRICE: f32 = 0.025;
 /// No jammed body has more statements or copies.
 const MAX_STATEMENTS: usize = 400;
 const MAX_COPIES: u32 = 16;
-/// The cycles to spread a variable over the lanes before a vector loop, and gather it afterwards.
-const VARIABLE_CYCLES: f32 = 4.0;
 
 /// A way to run a loop and those inside it.
 #[derive(Clone)]
@@ -55,10 +55,17 @@ struct Candidate<'a> {
     /// Each inner loop, with the share of iterations that reach it.
     inner: Vec<(f32, Candidate<'a>)>,
     graph: OnceCell<Graph>,
-    vector: OnceCell<InLanes<'a>>,
-    /// Whether it may be jammed, and whether it may run in lanes.
+    /// Whether it may be jammed.
     jam: OnceCell<Verdict>,
-    lanes: OnceCell<Verdict>,
+    /// With its statements in their order, and sorted.
+    in_lanes: [Form<'a>; 2],
+}
+
+/// A vector form of a loop, and whether it is legal.
+#[derive(Default)]
+struct Form<'a> {
+    vector: OnceCell<InLanes<'a>>,
+    verdict: OnceCell<Verdict>,
 }
 
 /// The loops around that are jammed, with how many copies each has.
@@ -71,17 +78,22 @@ struct Chooser<'n, 'a> {
     variance: Variance,
     /// The share of the time that one statement must save.
     code_price: f32,
+    /// The loops that have their copies already.
+    staggered: Vec<NodeId>,
 }
 
 /// The best lanes and copies for a kernel whose order is settled.
-pub(super) fn choose(nodes: &mut Nodes, context: &Context, kernel: Kernel) -> Schedule {
+pub(super) fn choose(nodes: &mut Nodes, context: &Context, draft: Draft) -> Schedule {
+    let Draft { kernel, steps: order } = draft;
     // Nested loops are likely to be where a program spends its time.
     let nested = any(&kernel.body, |stmt| stmt.as_loop().is_some_and(|lp| !lp.is_innermost()));
     let numeric = nested || context.options.level == Level::Numeric;
     let code_price = if numeric { NUMERIC_CODE_PRICE } else { CODE_PRICE } / 100.0;
     let (live_out, mut variance) = (LiveOut::new(&kernel.body), Variance::default());
     variance.learn_body(nodes, &kernel.body, &[]);
-    let mut chooser = Chooser { nodes, context, live_out, variance, code_price };
+    let staggered = order.iter().filter(|step| matches!(step.action, Action::Stagger(_)));
+    let staggered = staggered.map(|step| step.counter).collect();
+    let mut chooser = Chooser { nodes, context, live_out, variance, code_price, staggered };
     let (mut cost, mut statements, mut steps, mut refusals) =
         (Cost::default(), 0.0, Vec::new(), Vec::new());
     for (share, candidate) in chooser.candidates(&context.scope, &kernel.body) {
@@ -107,7 +119,7 @@ pub(super) fn choose(nodes: &mut Nodes, context: &Context, kernel: Kernel) -> Sc
     }
     let stalls = stalls(nodes, context.target.machine, &kernel.body, &groups);
     let score = (cost.cycles(&[]) + stalls) * (1.0 + code_price * statements);
-    Schedule { order: Vec::new(), ordered: kernel, lockstep: steps, refusals, cost, stalls, score }
+    Schedule { order, ordered: kernel, lockstep: steps, refusals, cost, stalls, score }
 }
 
 /// Says why each innermost loop stays scalar, and why an outer one could not be jammed.
@@ -116,8 +128,10 @@ fn explain(candidate: &Candidate, steps: &[Step], refusals: &mut Vec<Refusal>) {
     let refused = |verdict: &OnceCell<Verdict>| verdict.get()?.as_ref().err().copied();
     if own.clone().any(|step| matches!(step.action, Action::Vectorize(..))) {
         return;
-    } else if let Some(vector) = candidate.vector.get().filter(|_| candidate.height == 1) {
-        let why = vector.as_ref().err().copied().or(refused(&candidate.lanes));
+    } else if let Some(vector) =
+        candidate.in_lanes[0].vector.get().filter(|_| candidate.height == 1)
+    {
+        let why = vector.as_ref().err().copied().or(refused(&candidate.in_lanes[0].verdict));
         refusals.push((
             Pass::Vectorize,
             candidate.lp.header,
@@ -134,8 +148,8 @@ impl<'a> Chooser<'_, 'a> {
         let profile = Profile::new(self.nodes, self.context.target, &mut self.variance, lp, false);
         let inner = self.candidates(&scope.inside(lp), &lp.body);
         let height = 1 + inner.iter().map(|inner| inner.1.height).max().unwrap_or(0);
-        let (graph, vector, jam, lanes) = Default::default();
-        Candidate { lp: lp.clone(), scope, profile, height, inner, graph, vector, jam, lanes }
+        let (graph, jam, in_lanes) = Default::default();
+        Candidate { lp: lp.clone(), scope, profile, height, inner, graph, jam, in_lanes }
     }
 
     fn candidates(&mut self, scope: &Scope<'a>, body: &[Stmt]) -> Vec<(f32, Candidate<'a>)> {
@@ -160,8 +174,8 @@ impl<'a> Chooser<'_, 'a> {
         verdict.clone()
     }
 
-    fn may_vectorize(&mut self, of: &Candidate, vector: &Vector) -> Verdict {
-        let verdict = of.lanes.get_or_init(|| {
+    fn may_vectorize(&mut self, of: &Candidate, form: &Form, vector: &Vector) -> Verdict {
+        let verdict = form.verdict.get_or_init(|| {
             even_inner_loops(self.nodes, &of.lp)?;
             let assumed = if of.height > 1 {
                 may_vectorize(self.graph(of), &vector.lane_order)?
@@ -264,7 +278,8 @@ impl<'a> Chooser<'_, 'a> {
                 .iter()
                 .any(|access| access.0.offset.mentions(of.lp.counter.symbol()))
         };
-        if of.height > 3 || outer && (jammed.len() > 1 || !moves()) {
+        let is_settled = of.lp.is_remainder || self.staggered.contains(&of.lp.counter);
+        if is_settled || of.height > 3 || outer && (jammed.len() > 1 || !moves()) {
             return single;
         }
         let factors: &[u32] = match of.height {
@@ -274,7 +289,11 @@ impl<'a> Chooser<'_, 'a> {
         };
         let mut best = (self.score(&single), single.clone());
         if options.is_enabled(Pass::Vectorize) && of.height <= 2 {
-            best = self.best_in_lanes(of, jammed, factors, &single, best.0).unwrap_or(best);
+            best = self.best_in_lanes(of, false, jammed, factors, &single, best.0).unwrap_or(best);
+            if !outer && of.in_lanes[0].verdict.get().is_some_and(Result::is_err) {
+                best =
+                    self.best_in_lanes(of, true, jammed, factors, &single, best.0).unwrap_or(best);
+            }
         }
         for &copies in factors {
             let verdict = if outer { self.may_jam(of) } else { Ok(Assumptions::default()) };
@@ -293,16 +312,22 @@ impl<'a> Chooser<'_, 'a> {
     fn best_in_lanes(
         &mut self,
         of: &Candidate<'a>,
+        sorts: bool,
         jammed: &Jammed<'_, 'a>,
         factors: &[u32],
         scalar: &Variant,
         bar: f32,
     ) -> Option<(f32, Variant)> {
-        let (vector, main) = of.vector.get_or_init(|| self.vector_form(of)).as_ref().ok()?;
+        let form = &of.in_lanes[usize::from(sorts)];
+        let (vector, main) =
+            form.vector.get_or_init(|| self.vector_form(of, sorts)).as_ref().ok()?;
+        let stalls =
+            |(outer, copies): &(&Candidate, u32)| copies_overlap(&of.lp, outer.lp.counter, *copies);
+        (self.context.options.forced() || !jammed.iter().any(stalls)).then_some(())?;
         // The inner loops of a remainder stay as they are.
         let rest = if of.height > 1 { self.single(of, jammed, false) } else { scalar.clone() };
         let (mut cost, mut statements, _) = self.price(main, jammed, false);
-        cost.prices.setup += VARIABLE_CYCLES * assigned(&vector.lane_order).len() as f32;
+        cost.prices.setup += vector.setup;
         if of.lp.count.as_constant().is_none_or(|count| count % i64::from(vector.lanes) != 0) {
             statements += rest.statements;
         }
@@ -322,7 +347,7 @@ impl<'a> Chooser<'_, 'a> {
             }
         }
         let (score, mut variant, copies) = Some(best).filter(|best| best.0 < bar)?;
-        let verdict = self.may_vectorize(of, vector);
+        let verdict = self.may_vectorize(of, form, vector);
         let assumed = self.nested(of, jammed, verdict).ok()?;
         // Jammed copies share their branches, and each would need its own test for the call.
         let calls = self.context.facts.memory_libcalls && jammed.is_empty();
@@ -338,9 +363,13 @@ impl<'a> Chooser<'_, 'a> {
         Some((score, variant))
     }
 
-    fn vector_form(&mut self, of: &Candidate<'a>) -> InLanes<'a> {
-        let setting =
-            Setting { target: self.context.target, scope: &of.scope, live_out: &self.live_out };
+    fn vector_form(&mut self, of: &Candidate<'a>, sorts: bool) -> InLanes<'a> {
+        let setting = Setting {
+            target: self.context.target,
+            scope: &of.scope,
+            live_out: &self.live_out,
+            sorts,
+        };
         let vector = vectorize(self.nodes, setting, &of.lp)?;
         let around: Vec<NodeId> = of.scope.space.loops.iter().map(|lp| lp.0).collect();
         self.variance.learn(self.nodes, &vector.main, &around);

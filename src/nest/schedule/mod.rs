@@ -1,13 +1,16 @@
 //! Chooses a schedule: the order of a nest's iterations, and how many run side by side.
 //!
 //! Fusion, interchange and tiling each propose a draft of the nest. Every draft is given its best
-//! lanes and copies, and the one with the lowest cost wins. A step is proposed only if the
-//! dependence graph allows it, perhaps under assumptions that the step then carries.
+//! lanes and copies, and the one with the lowest cost wins. A staggered jam and a version for unit
+//! strides may then improve on the winner. A step is proposed only if the dependence
+//! graph allows it, perhaps under assumptions that the step then carries.
 
 mod fuse;
 mod legality;
 mod lockstep;
 mod order;
+mod stagger;
+mod strides;
 mod tile;
 
 use super::cost::Cost;
@@ -15,7 +18,7 @@ use super::depend::Scope;
 use super::form::kernel::Kernel;
 use super::form::nodes::{NodeId, Nodes};
 use super::form::tree::{Loop, Stmt, walk};
-use super::lower::{Step, apply};
+use super::lower::{Action, Step, apply};
 use super::tidy::promote;
 use crate::facts::Facts;
 use crate::options::Options;
@@ -34,6 +37,8 @@ pub struct Context<'a> {
     pub dice: &'a Dice,
     /// About how many instructions the fast nest may have.
     pub room: usize,
+    /// Whether counts may be quotients of the outer counter, which only a staggered jam can use.
+    pub ragged: bool,
 }
 
 /// The `force` option's sequence of numbers.
@@ -69,6 +74,10 @@ impl Schedule {
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         self.order.iter().chain(&self.lockstep)
     }
+
+    pub fn is_staggered(&self) -> bool {
+        self.order.iter().any(|step| matches!(step.action, Action::Stagger(_)))
+    }
 }
 
 /// A kernel, with the steps that have reordered it so far.
@@ -79,6 +88,19 @@ struct Draft {
 }
 
 impl Draft {
+    /// The kernel that `schedule` ordered, after more `steps`, if there are any.
+    fn after(
+        nodes: &mut Nodes,
+        context: &Context,
+        schedule: &Schedule,
+        steps: Vec<Step>,
+    ) -> Option<Draft> {
+        (!steps.is_empty()).then(|| {
+            let draft = Draft { kernel: schedule.ordered.clone(), steps: schedule.order.clone() };
+            steps.into_iter().fold(draft, |draft, step| draft.then(nodes, context, step))
+        })
+    }
+
     fn then(mut self, nodes: &mut Nodes, context: &Context, step: Step) -> Draft {
         self.kernel = apply(nodes, &context.scope, self.kernel, &step);
         self.steps.push(step);
@@ -118,7 +140,7 @@ fn cheapest(schedules: impl Iterator<Item = Schedule>) -> Schedule {
 fn schedule_form(nodes: &mut Nodes, context: &Context, kernel: Kernel) -> Schedule {
     let (options, mut refusals) = (context.options, Vec::new());
     let nested = kernel.body.iter().filter_map(Stmt::as_loop).any(|root| !root.is_innermost());
-    let enabled = |pass| nested && options.is_enabled(pass);
+    let enabled = |pass| nested && !context.ragged && options.is_enabled(pass);
     let mut drafts = vec![Draft { kernel, steps: Vec::new() }];
     if enabled(Pass::Fuse) {
         drafts.extend(fuse::fuse(nodes, context, &drafts[0]));
@@ -139,9 +161,24 @@ fn schedule_form(nodes: &mut Nodes, context: &Context, kernel: Kernel) -> Schedu
     }
     let schedules = drafts.into_iter().map(|draft| {
         let kernel = promote(nodes, &context.scope, options, draft.kernel);
-        Schedule { order: draft.steps, ..lockstep::choose(nodes, context, kernel) }
+        lockstep::choose(nodes, context, Draft { kernel, ..draft })
     });
     let mut best = cheapest(schedules);
+    if nested
+        && options.is_enabled(Pass::Jam)
+        && let Some(draft) = stagger::stagger(nodes, context, &best)
+    {
+        let staggered = lockstep::choose(nodes, context, draft);
+        best = if options.forced() { staggered } else { cheapest([best, staggered].into_iter()) };
+    }
+    if options.is_enabled(Pass::Vectorize)
+        && !best.is_staggered()
+        && let Some(draft) = strides::version(nodes, context, &best)
+        && let mut versioned = lockstep::choose(nodes, context, draft)
+        && strides::settle(nodes, &mut versioned)
+    {
+        best = if options.forced() { versioned } else { cheapest([best, versioned].into_iter()) };
+    }
     best.refusals.splice(..0, refusals);
     best
 }

@@ -172,8 +172,8 @@ fn keep_in_var(
     var
 }
 
-/// Carries the value for the load at `at` from the previous iteration's store, if that store
-/// depends on it. Without the recurrence the loop may vectorize, which is better.
+/// Carries the value for the load at `at` from the previous iteration's store. That shortens a
+/// recurrence, and along an array it spares a vector load the wait for a store that it overlaps.
 fn carry(
     nodes: &mut Nodes,
     inside: &Scope,
@@ -193,7 +193,10 @@ fn carry(
     let stores = accesses(&lp.body).into_iter().filter(|access| access.1).map(|access| access.0);
     let (feeding, others): (Vec<&Access>, Vec<&Access>) =
         stores.partition(|store| store.same_cell(&next));
-    (feeding.len() == 1 && nodes.depends(value, |node| node == def)).then_some(())?;
+    let contiguous =
+        stride.as_constant().is_some_and(|by| by.unsigned_abs() == cell.bytes() as u64);
+    (feeding.len() == 1 && (contiguous || nodes.depends(value, |node| node == def)))
+        .then_some(())?;
     let steps = [&stride + -cell.bytes(), &-&stride + -cell.bytes()];
     let apart = prove::legal(
         "carry-cells-apart",

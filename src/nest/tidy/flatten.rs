@@ -1,7 +1,8 @@
 //! If-conversion: runs both arms of a branch and selects between their results.
 //!
 //! A load may run where the original would skip it only if it is inside an extent, or the same
-//! iteration touches its cell anyway. A store stays conditional, under a branch of its own.
+//! iteration touches its cell anyway. Any other stays conditional, under a branch of its own, and so
+//! does a store.
 
 use super::forward::{Through, forward};
 use super::prune::prune;
@@ -9,18 +10,19 @@ use super::reductions::find_reductions;
 use crate::mutants::legal;
 use crate::nest::depend::Scope;
 use crate::nest::form::kernel::Assumptions;
+use crate::nest::form::lanes::is_lane_type;
 use crate::nest::form::nodes::{NodeId, Nodes};
 use crate::nest::form::tree::{Access, Stmt, Var, any, assigned};
 use crate::report::{Note, reasons};
 use cranelift_codegen::ir::Opcode;
 
 reasons! {
-    CONDITIONAL_LOAD "conditional-load" "a load runs only sometimes, and might fault if it always ran",
+    pub CONDITIONAL_LOAD "conditional-load" "a load runs only sometimes, and might fault if it always ran",
         hint "state the array's `extent`";
     CONDITIONAL_WORK "conditional-loop" "an inner loop, a check or an exit runs only sometimes";
 }
 
-/// `body` with no branch on anything but fixed conditions, single stores aside.
+/// `body` with no branch on anything but fixed conditions, single accesses aside.
 pub fn flatten(
     nodes: &mut Nodes,
     scope: &Scope,
@@ -63,12 +65,19 @@ fn flatten_into(
                 out.push(copy);
             }
             (_, None) | (Stmt::Get(..) | Stmt::Set(..), _) => out.push(stmt.clone()),
-            (Stmt::Load(_, access), _) => {
+            (&Stmt::Load(def, ref access), Some(when)) => {
                 let safe = access.in_extent || touched.iter().any(|cell| cell.same_cell(access));
-                if !legal("flatten-load-is-safe", safe) {
+                if legal("flatten-load-is-safe", safe) {
+                    out.push(stmt.clone());
+                    continue;
+                }
+                if stmt.is_pinned() || access.base.is_some() || !is_lane_type(access.ty) {
                     return Err(CONDITIONAL_LOAD.at(access.inst));
                 }
-                out.push(stmt.clone());
+                let (var, loaded) = (nodes.vars.push(access.ty), nodes.def(access.ty));
+                let load = vec![Stmt::Load(loaded, access.clone()), Stmt::Set(var, loaded)];
+                let zero = Stmt::Set(var, nodes.zero(access.ty));
+                out.extend([zero, Stmt::If(when, load, Vec::new()), Stmt::Get(def, var)]);
             }
             (Stmt::Store(..), Some(when)) => {
                 out.push(Stmt::If(when, vec![stmt.clone()], Vec::new()))

@@ -1,6 +1,7 @@
 //! Rewrites of a kernel that keep the order of iterations.
 
 mod cells;
+mod extrema;
 mod flatten;
 mod forward;
 mod narrow;
@@ -11,7 +12,7 @@ mod scalarize;
 mod split;
 mod totals;
 
-pub use flatten::flatten;
+pub use flatten::{CONDITIONAL_LOAD, flatten};
 pub use forward::{Through, forward, forward_variables};
 pub use prune::prune;
 pub use reductions::find_reductions;
@@ -68,6 +69,9 @@ fn normal_form(nodes: &mut Nodes, scope: &Scope, options: &Options, mut kernel: 
     }
     if options.is_enabled(Pass::GuardMemory) {
         kernel = cells::promote(nodes, scope, kernel, Cells::StoredOnly);
+    }
+    if options.is_enabled(Pass::IfConvert) {
+        kernel = extrema::flatten_extrema(nodes, scope, kernel);
     }
     narrow::narrow_variables(nodes, &mut kernel.body);
     kernel = simplify(nodes, kernel);

@@ -187,7 +187,9 @@ fn take_known_amount(nodes: &mut Nodes, stmt: &mut Stmt, var: Var) -> Option<Pol
             let (data, amount) = nodes.split(*value);
             let known = *reduced == var
                 && !amount.is_zero()
-                && counter.is_none_or(|counter| !amount.mentions(counter.symbol()));
+                && !amount
+                    .symbols()
+                    .any(|symbol| nodes.depends(NodeId::of(symbol), |node| Some(node) == counter));
             let sum = amount
                 .times(&times)
                 .filter(|_| known)

@@ -11,7 +11,7 @@
 
 use super::flatten::flatten;
 use crate::analysis::poly::Poly;
-use crate::mutants::legal;
+use crate::mutants::{legal, waived};
 use crate::nest::depend::Scope;
 use crate::nest::form::kernel::{Assumptions, Kernel};
 use crate::nest::form::nodes::{Kind, MAX_COUNT, NodeId, Nodes};
@@ -24,6 +24,8 @@ use rustc_hash::FxHashMap;
 
 /// Sixteen lanes, unrolled by two.
 const MAX_FACTOR: usize = 32;
+/// The search for what one copy leaves in each variable is quadratic in their number.
+const MAX_HANDED: usize = 8;
 
 /// A straight-line body, taken apart.
 #[derive(Default)]
@@ -32,7 +34,7 @@ struct Parts {
     loads: Vec<(NodeId, Access, usize)>,
     stores: Vec<Store>,
     updates: Vec<(Var, Opcode, NodeId)>,
-    /// Each variable that holds a value of the previous iteration, with its read and that value.
+    /// Each variable that passes from one iteration to the next, with its read and its next value.
     handed: Vec<(Var, NodeId, NodeId)>,
 }
 
@@ -65,6 +67,17 @@ impl<'p> Copies<'p> {
 
     fn shift(self, copy: i64) -> Shift<'p> {
         Shift { of: self, copy, known: FxHashMap::default(), assumed: Assumptions::default() }
+    }
+
+    /// A shift to each copy. A variable that is not among `handed` has no value there.
+    fn shifts(self, handed: &[Handed]) -> Vec<Shift<'p>> {
+        let shifts = (0..self.factor).map(|copy| {
+            let mut shift = self.shift(copy);
+            shift.known.extend(self.parts.handed.iter().map(|entry| (entry.1, None)));
+            shift.known.extend(handed.iter().map(|own| (own.read, Some(own.found[copy as usize]))));
+            shift
+        });
+        shifts.collect()
     }
 }
 
@@ -174,7 +187,8 @@ fn rolled(nodes: &mut Nodes, scope: &Scope, lp: &Loop) -> Option<(Loop, i64, Ass
     let inside = scope.inside(lp);
     let (flat, flattened) = flatten(nodes, &inside, &lp.body).ok()?;
     let parts = take_apart(nodes, &flat)?;
-    let roots = if parts.stores.is_empty() { parts.updates.len() } else { parts.stores.len() };
+    let roots = [parts.stores.len(), parts.updates.len(), parts.loads.len()];
+    let roots = roots.into_iter().find(|&roots| roots > 0)?;
     let factors = (2..=roots.min(MAX_FACTOR)).rev();
     let mut factors =
         factors.filter(|factor| roots % factor == 0 && parts.updates.len() % factor == 0);
@@ -235,7 +249,11 @@ fn take_apart(nodes: &mut Nodes, body: &[Stmt]) -> Option<Parts> {
             Stmt::If(cond, ref then, ref otherwise) if then.len() == 1 && otherwise.is_empty() => {
                 parts.stores.push(store(&then[0], Some(cond))?)
             }
-            Stmt::Get(def, var) => parts.handed.push((var, def, nodes.handed_on(body, var)?)),
+            Stmt::Get(def, var) if parts.handed.len() < MAX_HANDED => {
+                let next = nodes.passed_on(body, var)?.1;
+                (may_recur(nodes, next) || nodes.handed_on(body, var).is_some()).then_some(())?;
+                parts.handed.push((var, def, one_by_one(nodes, next, MAX_FACTOR)));
+            }
             Stmt::Set(var, _) if parts.handed.iter().any(|handed| handed.0 == var) => {}
             Stmt::Reduce(var, opcode, value) => {
                 // LLVM regroups the terms of an integer sum, so each is an update of its own.
@@ -279,10 +297,13 @@ fn take_apart(nodes: &mut Nodes, body: &[Stmt]) -> Option<Parts> {
 /// The body of the rolled loop, if the parts are such copies of it.
 fn first_copy(nodes: &mut Nodes, copies: Copies) -> Option<(Vec<Stmt>, Assumptions)> {
     let Copies { scope, parts, counter, factor, order } = copies;
-    let mut shifts: Vec<Shift> = (0..factor).map(|copy| copies.shift(copy)).collect();
-    let handed =
-        parts.handed.iter().map(|&(_, read, last)| first_handed(nodes, &mut shifts, read, last));
-    let handed: Vec<NodeId> = handed.collect::<Option<_>>()?;
+    let handed = first_handed(nodes, copies)?;
+    let mut shifts = copies.shifts(&handed);
+    for (handed, &(.., last)) in handed.iter().zip(&parts.handed) {
+        legal("reroll-same-handed", handed.through(nodes, &mut shifts) == Some(last))
+            .then_some(())?;
+    }
+    let handed: Vec<NodeId> = handed.iter().map(|handed| handed.first).collect();
     let ordered: Vec<&Store> = order.iter().map(|&at| &parts.stores[at]).collect();
     let stores = &ordered[..copies.per_copy()];
     order[..stores.len()].is_sorted().then_some(())?;
@@ -346,20 +367,84 @@ fn first_copy(nodes: &mut Nodes, copies: Copies) -> Option<(Vec<Stmt>, Assumptio
     divides.then_some((body, assumed))
 }
 
-/// What the first copy hands to the second, given what the `last` hands to the next iteration's `read`.
-fn first_handed(
-    nodes: &mut Nodes,
-    shifts: &mut [Shift],
+/// Whether a recurrence that ends in `node` may be one that lanes can run: a choice or a running sum.
+fn may_recur(nodes: &Nodes, node: NodeId) -> bool {
+    use Opcode::*;
+    matches!(nodes.plain(node), Some((Select | Smin | Smax | Umin | Umax | Iadd, _)))
+}
+
+/// A chain of up to so many `links`, with each `a | b ? new : old` as the two choices that LLVM joined.
+fn one_by_one(nodes: &mut Nodes, node: NodeId, links: usize) -> NodeId {
+    let Some((Opcode::Select, &[cond, new, old])) = nodes.plain(node).filter(|_| links > 0) else {
+        return node;
+    };
+    let (cond, old) = match nodes.plain(cond) {
+        Some((Opcode::Bor, &[first, second])) if !nodes[new].data => {
+            (second, nodes.select(first, new, old))
+        }
+        _ => (cond, old),
+    };
+    let old = one_by_one(nodes, old, links - 1);
+    nodes.select(cond, new, old)
+}
+
+/// A variable on its way through the copies.
+#[derive(Clone)]
+struct Handed {
     read: NodeId,
-    last: NodeId,
-) -> Option<NodeId> {
-    let first = shifts[0].of.shift(1 - shifts.len() as i64).node(nodes, last)?;
-    let mut previous = read;
-    for shift in shifts {
-        shift.known.insert(read, Some(previous));
-        previous = shift.node(nodes, first)?;
+    /// What the first copy leaves in it.
+    first: NodeId,
+    /// What each copy finds in it.
+    found: Vec<NodeId>,
+}
+
+impl Handed {
+    /// What the last copy leaves, if each finds what the one before it left.
+    fn through(&self, nodes: &mut Nodes, shifts: &mut [Shift]) -> Option<NodeId> {
+        let mut copies = shifts.iter_mut().zip(&self.found);
+        copies.try_fold(self.read, |left, (shift, &found)| {
+            (left == found).then(|| shift.node(nodes, self.first))?
+        })
     }
-    legal("reroll-same-handed", previous == last).then_some(first)
+}
+
+/// For each variable, a value for the first copy to leave that gives its value after the last.
+fn first_handed(nodes: &mut Nodes, copies: Copies) -> Option<Vec<Handed>> {
+    let all = &copies.parts.handed;
+    let mut known = Vec::<Handed>::new();
+    // One variable may take its value from another, which must be found first.
+    while known.len() < all.len() {
+        let mut open = all.iter().filter(|entry| known.iter().all(|other| other.read != entry.1));
+        let next = open.find_map(|&(_, read, last)| {
+            let mut candidates = Vec::from_iter(copies.shift(1 - copies.factor).node(nodes, last));
+            candidates.extend(known.iter().map(|other| other.read));
+            if may_recur(nodes, last) {
+                // A recurrence is a chain of like operations, and the first copy's is one of its links.
+                let (mut used, opcode) =
+                    (NodeSet::default(), |id| nodes.plain(id).map(|plain| plain.0));
+                nodes.reach(last, &mut used);
+                let link =
+                    |&id: &NodeId| opcode(id) == opcode(last) && nodes.depends(id, |id| id == read);
+                candidates.extend(used.iter().filter(link).take(MAX_HANDED));
+            }
+            candidates.retain(|&first| nodes[first].ty == nodes[read].ty);
+            candidates.into_iter().find_map(|first| {
+                let mut found = vec![read];
+                for mut shift in copies.shifts(&known) {
+                    shift.known.insert(read, found.last().copied());
+                    found.push(shift.node(nodes, first)?);
+                }
+                (found.pop() == Some(last) || waived("reroll-same-handed")).then_some(Handed {
+                    read,
+                    first,
+                    found,
+                })
+            })
+        });
+        known.push(next?);
+    }
+    known.sort_by_key(|handed| all.iter().position(|entry| entry.1 == handed.read));
+    Some(known)
 }
 
 /// The updates of the first copy.

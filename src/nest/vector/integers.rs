@@ -103,6 +103,11 @@ impl Vectorizer<'_> {
             };
             return self.splat(scalar);
         }
+        if let Some(&scan) = self.scans.iter().find(|scan| scan.sum == node)
+            && bits <= self.ty(node).bits()
+        {
+            return self.running(scan).and_then(|(sums, _)| self.truncate(sums, bits, None));
+        }
         if self.is_logic(node) {
             let (mask, one) = (self.mask(node, bits)?, self.splat_int(1, bits)?);
             return self.map(Opcode::Band, &[&mask, &one]);
@@ -252,13 +257,38 @@ impl Vectorizer<'_> {
                     .collect::<Option<_>>()
                     .and_then(|swapped| self.truncate(swapped, bits, None))
             }
-            Popcnt if full == 8 => self.value(args[0]).and_then(|a| self.map(opcode, &[&a])),
+            Popcnt => {
+                let counts = self.value(args[0])?.into_iter().map(|part| self.count_ones(part));
+                counts
+                    .collect::<Option<_>>()
+                    .and_then(|counts| self.truncate(counts, bits, Some(false)))
+            }
             FcvtToSintSat | FcvtToUintSat if full == 32 => {
                 self.value(args[0]).and_then(|a| self.each(op, I32X4, &[&a]))
             }
             Udiv | Urem | Sdiv | Srem => self.divided(opcode, args[0], args[1], bits),
             _ => None,
         }
+    }
+
+    /// The bits that are set in each lane: those of each byte, added up in pairs.
+    fn count_ones(&mut self, vector: NodeId) -> Option<NodeId> {
+        let (ty, bytes) = (self.ty(vector), self.nodes.cast(vector, I8X16));
+        let mut counts = self.plain(Opcode::Popcnt, &[bytes])?;
+        // x86 has one instruction for each of these.
+        for (bits, signed) in
+            [(16, false), (32, true)].into_iter().filter(|step| step.0 <= ty.lane_bits())
+        {
+            let halves = self.extend([counts][..].into(), bits, signed)?;
+            counts = self.plain(Opcode::IaddPairwise, &halves)?;
+        }
+        if ty.lane_bits() == 64 {
+            let (pairs, half) = (self.nodes.cast(counts, ty), self.nodes.int(I32, 32));
+            let low = self.plain(Opcode::Ishl, &[pairs, half])?;
+            let sums = self.plain(Opcode::Iadd, &[pairs, low])?;
+            counts = self.plain(Opcode::Ushr, &[sums, half])?;
+        }
+        Some(counts)
     }
 
     /// Division by a constant: of a 16-bit number as a product, and by a power of two as shifts.

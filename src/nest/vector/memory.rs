@@ -1,17 +1,14 @@
 //! Loads and stores in lanes: contiguous, reversed, interleaved, or one lane at a time.
 //!
 //! A wide load of interleaved fields reads only between the first and the last byte that the lanes'
-//! own loads touch. A wide store writes only bytes that its lanes write, except that a conditional
-//! store inside an extent may write back what was there, in a page that one of its lanes writes.
+//! own loads touch. A wide store writes only bytes that its lanes write.
 
-use super::{PAGE, Parts, Vectorizer};
+use super::{Parts, Vectorizer};
 use crate::analysis::poly::Poly;
-use crate::mutants::{legal, waived};
+use crate::mutants::legal;
 use crate::nest::form::lanes::vector_of;
 use crate::nest::form::nodes::{NodeId, Op};
 use crate::nest::form::tree::{Access, Stmt};
-use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::I8;
 use cranelift_codegen::ir::{Opcode, Type};
 use smallvec::SmallVec;
 
@@ -43,7 +40,11 @@ impl Vectorizer<'_> {
     }
 
     /// For lanes that are neighbours in memory, each part's offset, and whether they run downward.
-    fn contiguous(&self, access: &Access, stride: &Poly) -> Option<(SmallVec<[Poly; 4]>, bool)> {
+    pub(super) fn contiguous(
+        &self,
+        access: &Access,
+        stride: &Poly,
+    ) -> Option<(SmallVec<[Poly; 4]>, bool)> {
         let downward =
             stride.as_constant().filter(|stride| stride.unsigned_abs() == access.bytes() as u64)?
                 < 0;
@@ -57,7 +58,7 @@ impl Vectorizer<'_> {
         ))
     }
 
-    fn reversed(&mut self, parts: Parts, downward: bool) -> Option<Parts> {
+    pub(super) fn reversed(&mut self, parts: Parts, downward: bool) -> Option<Parts> {
         let ty = self.ty(parts[0]);
         let last = ty.lane_count() as usize - 1;
         parts
@@ -251,54 +252,5 @@ impl Vectorizer<'_> {
             }
         }
         Some(stores)
-    }
-
-    pub(super) fn masked_store(
-        &mut self,
-        cond: NodeId,
-        value: NodeId,
-        access: &Access,
-        out: &mut Vec<Stmt>,
-    ) -> Option<()> {
-        let ((first, stride), ty) = (self.first_lane(access)?, vector_of(access.ty));
-        let (new, mask) = (self.value(value)?, self.mask(cond, access.ty.bits())?);
-        let whole = self.contiguous(access, &stride);
-        let whole = whole.filter(|_| legal("vector-invents-store", access.in_extent));
-        let count = ty.lane_count() as usize;
-        for (part, (&new, &mask)) in new.iter().zip(&mask).enumerate() {
-            let singles = (0..count).map(|lane| {
-                let cell = first.moved(&(&stride * (part * count + lane) as i64), access.ty);
-                let (value, chosen) = (self.lane(&[new], lane)?, self.lane(&[mask], lane)?);
-                Some(Stmt::If(self.nodes.truth(chosen), vec![Stmt::Store(value, cell)], Vec::new()))
-            });
-            let mut stores: Vec<Stmt> = singles.collect::<Option<_>>()?;
-            if let Some((offsets, downward)) = &whole {
-                let cell = first.moved(&offsets[part], ty);
-                let [new, mask] = self.reversed([new, mask][..].into(), *downward)?[..] else {
-                    return None;
-                };
-                let mut blend = Vec::new();
-                let (old, mask) =
-                    (self.read(&cell, &Poly::default(), ty, &mut blend), self.nodes.cast(mask, ty));
-                let blended = self.plain(Opcode::Bitselect, &[mask, new, old])?;
-                // In a vector that straddles two pages, the lanes of one may all be clear.
-                let place =
-                    self.nodes.combine(Opcode::Band, &cell.offset, &Poly::constant(PAGE - 1));
-                let straddles = self.nodes.compare(
-                    IntCC::SignedGreaterThan,
-                    &place,
-                    &Poly::constant(PAGE - 16),
-                );
-                blend.push(Stmt::Store(blended, cell));
-                if waived("vector-dirties-page") {
-                    out.append(&mut blend);
-                    continue;
-                }
-                stores =
-                    vec![Stmt::If(self.nodes.raw(Op::Unlikely, I8, &[straddles]), stores, blend)];
-            }
-            out.push(Stmt::If(self.any_lane([mask][..].into())?, stores, Vec::new()));
-        }
-        Some(())
     }
 }

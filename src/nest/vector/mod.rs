@@ -12,12 +12,16 @@
 mod floats;
 mod integers;
 mod libcalls;
+mod masked;
 mod memory;
+mod order;
+mod scan;
 mod search;
 mod statements;
 mod transpose;
+mod winner;
 
-use super::depend::{LiveOut, Scope, nothing_pinned};
+use super::depend::{DEPENDENCE, LiveOut, Scope, nothing_pinned};
 use super::form::kernel::Assumptions;
 use super::form::lanes::{is_lane_type, vector_of};
 use super::form::nodes::{Kind, NodeId, Nodes, Op};
@@ -25,7 +29,8 @@ use super::form::prices::price;
 use super::form::rewrite::Rewrite;
 use super::form::set::NodeSet;
 use super::form::tree::{Loop, Stmt, Var, any, assigned, walk};
-use super::tidy::flatten;
+use super::form::variables::is_carried;
+use super::tidy::{flatten, prune};
 use crate::mutants::legal;
 use crate::report::{Note, reasons};
 use crate::target::{Target, Vectors};
@@ -34,6 +39,7 @@ use cranelift_codegen::ir::{Opcode, Type};
 pub use libcalls::{LONG_RUN, library_call};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
+use winner::{WINNER_CYCLES, Winner};
 
 reasons! {
     NO_VECTORS "no-vector-unit" "looplift has no vector costs for this target";
@@ -43,6 +49,8 @@ reasons! {
 
 /// No target protects or commits memory in smaller units.
 const PAGE: i64 = 4096;
+/// The cycles to spread a variable over the lanes before a vector loop, and gather it afterwards.
+const VARIABLE_CYCLES: f32 = 4.0;
 
 /// The vectors that hold one value for all lanes, lowest lanes first.
 type Parts = SmallVec<[NodeId; 4]>;
@@ -58,6 +66,8 @@ pub struct Vector {
     pub statements: Vec<Stmt>,
     /// Whether `main` may stop early.
     pub is_search: bool,
+    /// The cycles that the code around `main` takes.
+    pub setup: f32,
     pub assumptions: Assumptions,
 }
 
@@ -67,6 +77,8 @@ pub struct Setting<'a> {
     pub target: &'a Target,
     pub scope: &'a Scope<'a>,
     pub live_out: &'a LiveOut,
+    /// Whether to sort the statements by their dependences.
+    pub sorts: bool,
 }
 
 struct Vectorizer<'a> {
@@ -84,6 +96,10 @@ struct Vectorizer<'a> {
     vars: FxHashMap<Var, SmallVec<[Var; 4]>>,
     /// The variables that pass from each iteration to the next, and the value that they pass.
     handed: FxHashMap<Var, NodeId>,
+    /// The variables that hold a running sum, each with that sum and its term.
+    scanned: FxHashMap<Var, (NodeId, NodeId)>,
+    /// Those of them that have been read.
+    scans: Vec<scan::Scan>,
     /// The results of the loop's loads.
     loads: FxHashSet<NodeId>,
     /// The reductions that the loop carries, whose lanes may be mixed at will.
@@ -116,31 +132,59 @@ fn groups(
     setting: Setting,
     lp: &Loop,
 ) -> Result<(Vector, Option<search::Search>), Note> {
-    let Setting { target, scope, live_out } = setting;
+    let Setting { target, scope, live_out, sorts } = setting;
     if target.vectors == Vectors::None {
         return Err(NO_VECTORS.note());
     }
     // Most loops fail here, and this costs least.
-    if !any(&lp.body, |stmt| matches!(stmt, Stmt::If(..) | Stmt::Exit(..))) {
+    if !any(&lp.body, |stmt| {
+        matches!(stmt, Stmt::If(..) | Stmt::Exit(..)) || winner::chooses(nodes, stmt)
+    }) {
         live_out.variables_allow(nodes, lp, &lp.body, true)?;
     }
-    let (mut body, assumptions) = flatten(nodes, &scope.inside(lp), &lp.body)?;
+    let (mut body, mut assumptions) = flatten(nodes, &scope.inside(lp), &lp.body)?;
     let search = match nothing_pinned(&body) {
         Ok(()) => None,
         Err(pinned) if !lp.is_innermost() => return Err(pinned),
         Err(pinned) => Some(search::break_at_exits(nodes, lp, &mut body, pinned)?),
     };
+    if search.is_none() && any(&lp.body, |stmt| matches!(stmt, Stmt::If(..))) {
+        // The variables that only joined the arms of a branch need no lanes.
+        let mut kept = assigned(&body);
+        kept.retain(|var| is_carried(&body, *var) || live_out.contains(lp, *var));
+        prune(nodes, &mut body, &kept);
+    }
+    let winner = search.is_none().then(|| Winner::take(nodes, setting, lp, &mut body)).flatten();
     live_out.variables_allow(nodes, lp, &body, true)?;
-    let lane_order = body.clone();
+    if let Some(winner) = &winner {
+        winner.track(nodes, lp, &mut body);
+        let kept = assigned(&body);
+        prune(nodes, &mut body, &kept);
+        assumptions.add(winner.assumptions.clone());
+    }
+    let mut lane_order = body.clone();
     transpose::unroll_along_rows(nodes, lp.counter, &mut body);
     let (varying, narrowest) = varying(nodes, lp.counter, &body)?;
-    // A search tests two vectors at a time, to halve the cost of its branch.
-    let lanes = 128 / narrowest * if search.is_some() && lp.trips >= 64.0 { 2 } else { 1 };
+    // Two vectors at a time halve the cost of a branch on the lanes, and the wait for a best key.
+    let is_masked = lp.is_innermost() && masked::is_small_and_masked(&body);
+    let doubles = lp.trips >= 64.0
+        && (search.is_some() || narrowest >= 32 && (winner.is_some() || is_masked));
+    let lanes = 128 / narrowest * if doubles { 2 } else { 1 };
+    if search.is_none() && lp.is_innermost() && (sorts || order::reads_too_soon(nodes, &body)) {
+        assumptions.add(order::sort(nodes, scope, lp, &mut body, lanes).ok_or(DEPENDENCE.note())?);
+        lane_order.clone_from(&body);
+    }
     let mut main = lp.groups(nodes, lanes.into());
     let scalar = Rewrite::counter(nodes, lp.counter, &lp.counter.poly() * lanes.into());
     // A variable of an inner loop passes on within its own lane.
     let crossing = assigned(&body).into_iter().filter(|_| lp.is_innermost());
-    let handed = crossing.filter_map(|var| Some((var, nodes.handed_on(&body, var)?))).collect();
+    let handed =
+        crossing.clone().filter_map(|var| Some((var, nodes.handed_on(&body, var)?))).collect();
+    let scanned = crossing.filter_map(|var| {
+        let (sum, term) = (nodes.passed_on(&body, var)?.1, nodes.scanned(&body, var)?);
+        Some((var, (sum, nodes.resize(term, nodes.vars[var]))))
+    });
+    let scanned = scanned.collect();
     let loads = body.iter().filter(|stmt| stmt.access().is_some()).filter_map(Stmt::def);
     let mut vectorizer = Vectorizer {
         nodes,
@@ -153,6 +197,8 @@ fn groups(
         previous: FxHashMap::default(),
         vars: FxHashMap::default(),
         handed,
+        scanned,
+        scans: Vec::new(),
         loads: loads.collect(),
         sums: SmallVec::new(),
         lows: FxHashMap::default(),
@@ -163,7 +209,16 @@ fn groups(
     // The exits of a search read variables too, and `body` no longer has those reads.
     let runs = lp.nonempty && legal("search-keeps-variables", search.is_none());
     let done = search.as_ref().map(|search| search.done);
-    for var in assigned(&body).into_iter().filter(|&var| Some(var) != done) {
+    let is_added =
+        |var| Some(var) == done || winner.as_ref().is_some_and(|winner| winner.owns(var));
+    let mut setup = VARIABLE_CYCLES * assigned(&body).len() as f32;
+    if let Some(winner) = &winner {
+        vectorizer
+            .spread_winner(winner, lp, &mut statements, &mut after)
+            .ok_or(NO_LOWERING.note())?;
+        setup += WINNER_CYCLES;
+    }
+    for var in assigned(&body).into_iter().filter(|&var| !is_added(var)) {
         let spread = vectorizer.spread(var, &body, runs, &mut statements, &mut after);
         spread.ok_or(NO_LOWERING.note())?;
     }
@@ -171,7 +226,7 @@ fn groups(
     statements.push(Stmt::Loop(main.clone()));
     statements.append(&mut after);
     let is_search = search.is_some();
-    Ok((Vector { lanes, lane_order, main, statements, is_search, assumptions }, search))
+    Ok((Vector { lanes, lane_order, main, statements, is_search, setup, assumptions }, search))
 }
 
 /// What differs between iterations of the loop, and the width of the narrowest such value.

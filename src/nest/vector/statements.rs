@@ -1,5 +1,6 @@
 //! Statements and variables in lanes.
 
+use super::scan::Scan;
 use super::{NO_LOWERING, Parts, Vectorizer};
 use crate::analysis::poly::Poly;
 use crate::mutants::{legal, waived};
@@ -7,6 +8,7 @@ use crate::nest::form::lanes::vector_of;
 use crate::nest::form::nodes::{NodeId, Op};
 use crate::nest::form::tree::{Stmt, Var, accesses, assigned};
 use crate::nest::form::variables::{exposure, joining, reduction};
+use crate::nest::tidy::CONDITIONAL_LOAD;
 use crate::report::Note;
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::types::{I8, I32, I64};
@@ -52,6 +54,9 @@ impl Vectorizer<'_> {
     /// The result of a statement. What the previous iteration left is this one's value moved up a
     /// lane, so it is there only once the loads that it needs are.
     pub(super) fn result(&mut self, def: NodeId) -> Option<Parts> {
+        if let Some(&scan) = self.scans.iter().find(|scan| scan.read == def) {
+            return self.running_before(scan);
+        }
         let Some(&(mut below, value)) = self.previous.get(&def) else {
             return self.defs.get(&def).cloned();
         };
@@ -82,7 +87,7 @@ impl Vectorizer<'_> {
     }
 
     /// All the lanes of a vector joined into one value.
-    fn across(&mut self, opcode: Opcode, mut vector: NodeId) -> Option<NodeId> {
+    pub(super) fn across(&mut self, opcode: Opcode, mut vector: NodeId) -> Option<NodeId> {
         let ty = self.ty(vector);
         let mut count = ty.lane_count() as usize;
         while count > 2 {
@@ -117,7 +122,7 @@ impl Vectorizer<'_> {
         nodes.unary(Opcode::Uextend, I64, first).poly()
     }
 
-    fn joined(&mut self, opcode: Opcode, mut parts: Parts) -> Option<NodeId> {
+    pub(super) fn joined(&mut self, opcode: Opcode, mut parts: Parts) -> Option<NodeId> {
         while parts.len() > 1 {
             parts = parts.chunks(2).map(|pair| self.plain(opcode, pair)).collect::<Option<_>>()?;
         }
@@ -127,8 +132,10 @@ impl Vectorizer<'_> {
     pub(super) fn body(&mut self, body: &[Stmt]) -> Result<Vec<Stmt>, Note> {
         let (mut out, mut at) = (Vec::new(), 0);
         while let Some(stmt) = body.get(at) {
-            let refusal =
-                stmt.access().map_or(NO_LOWERING.note(), |access| NO_LOWERING.at(access.inst));
+            let refusal = match stmt.bodies().flatten().next() {
+                Some(Stmt::Load(_, access)) => CONDITIONAL_LOAD.at(access.inst),
+                _ => stmt.access().map_or(NO_LOWERING.note(), |access| NO_LOWERING.at(access.inst)),
+            };
             let lanes_differ = stmt.var().is_some_and(|var| self.vars.contains_key(&var))
                 || stmt.uses().iter().any(|&node| self.varies(node));
             at += match stmt {
@@ -163,6 +170,15 @@ impl Vectorizer<'_> {
             Stmt::Load(def, ref access) => {
                 let parts = self.load(access, body, out)?;
                 self.defs.insert(def, parts);
+            }
+            Stmt::Get(read, var) if let Some(&(sum, term)) = self.scanned.get(&var) => {
+                let carry = self.nodes.get(*self.vars[&var].last()?, out);
+                self.scans.push(Scan { read, sum, term, carry });
+            }
+            Stmt::Set(var, sum) if self.scanned.contains_key(&var) => {
+                let scan = *self.scans.iter().find(|scan| scan.sum == sum)?;
+                let carry = self.running(scan)?.1;
+                out.push(Stmt::Set(*self.vars[&var].last()?, carry));
             }
             Stmt::Get(def, var) => {
                 let parts: Parts = self.vars[&var]
@@ -202,6 +218,9 @@ impl Vectorizer<'_> {
             }
             Stmt::If(cond, ref then, ref otherwise) if otherwise.is_empty() => match then[..] {
                 [Stmt::Store(value, ref access)] => self.masked_store(cond, value, access, out)?,
+                [Stmt::Load(_, ref access), Stmt::Set(var, _)] => {
+                    self.masked_load(cond, var, access, out)?
+                }
                 [Stmt::Set(done, _), Stmt::Break] => {
                     let reads_only =
                         assigned(body).len() == 1 && accesses(body).iter().all(|access| !access.1);

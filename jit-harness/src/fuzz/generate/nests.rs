@@ -15,6 +15,8 @@ pub const TEMPLATES: &[(usize, (&str, Template))] = &[
     (3, ("row-by-row", row_by_row)),
     (4, ("columns", columns)),
     (2, ("cube", cube)),
+    (5, ("triangle", triangle)),
+    (4, ("wavefront", wavefront)),
 ];
 
 /// A two-dimensional view of an array.
@@ -294,4 +296,37 @@ fn cube(d: &Draft) -> Vec<Stmt> {
     let near = at([(); 3].map(|()| random.pick(&[-1, -1, 0, 1, 1])));
     let update = accumulate(d, &at([0; 3]), d.cast(near, d.promoted(d.lane)));
     vec![d.span(0, 5, |_| vec![d.span(0, 5, |_| vec![d.span(0, 11, |_| vec![update])])])]
+}
+
+/// Substitution: each row sums over those before it, or reaches a little too far.
+fn triangle(d: &Draft) -> Vec<Stmt> {
+    let (a, x, random) = (Matrix::new(d, 0), d.array(), d.random);
+    let sum = d.temporary(d.promoted(d.lane));
+    vec![d.each(0, |i| {
+        let near = |index: &Affine| d.at(x, index + random.pick(&[0, 0, 0, 0, 0, 1, -1, 2]));
+        let (first, stores) = (near(i), random.percent(40));
+        let row = d.span(0, i + random.pick(&[0, 0, 0, 1]), |k| {
+            let element = if random.percent(70) { a.at(i, k) } else { a.at(k, i) };
+            let add = accumulate(d, &sum, term(d, element, near(k)));
+            [add].into_iter().chain(stores.then(|| d.assign(&d.at(x, i), sum.clone()))).collect()
+        });
+        vec![d.assign(&sum, first), row, d.assign(&near(i), d.combine(sum.clone(), a.at(i, i)))]
+    })]
+}
+
+/// A recurrence along each row that reads the rows around it, with work at the row's ends.
+fn wavefront(d: &Draft) -> Vec<Stmt> {
+    let (a, random, last) = (Matrix::new(d, PITCH), d.random, d.temporary(d.lane));
+    let columns = random.pick(&[d.size(1), d.size(1), 9.into(), 14.into()]);
+    vec![d.span(1, d.size(0), |i| {
+        let edge =
+            || a.at(i + random.between(-1, 1), random.pick(&[0.into(), 2.into(), &columns + -1]));
+        let row = d.span(2, &columns, |j| {
+            let near = || a.at(i + random.pick(&[-1, -1, 1]), j + random.between(-2, 2));
+            let value = d.combine(last.clone(), d.combine(near(), near()));
+            vec![d.assign(&last, value), d.assign(&a.at(i, j), last.clone())]
+        });
+        let end = random.percent(30).then(|| d.assign(&edge(), last.clone()));
+        [d.assign(&last, edge()), row].into_iter().chain(end).collect()
+    })]
 }

@@ -15,6 +15,11 @@ pub const TEMPLATES: &[(usize, (&str, Template))] = &[
     (6, ("carried", carried)),
     (9, ("reduction", reduction)),
     (3, ("recurrence", recurrence)),
+    (4, ("winner", winner)),
+    (2, ("prefix-sum", prefix_sum)),
+    (2, ("window", window)),
+    (2, ("strided", strided)),
+    (3, ("guarded", guarded)),
     (5, ("conditional", conditional)),
     (4, ("interleaved", interleaved)),
     (4, ("search", search)),
@@ -120,6 +125,89 @@ fn recurrence(d: &Draft) -> Vec<Stmt> {
             _ => {}
         }
         body
+    })]
+}
+
+/// A best element with its place and more, or the last that matches.
+fn winner(d: &Draft) -> Vec<Stmt> {
+    let (random, array) = (d.random, d.array());
+    let ty = d.promoted(d.at(array, 0).ty);
+    let (best, place) =
+        (d.variable(d.invariant(ty)), d.variable(Expr::constant(d.style.index, -1)));
+    vec![d.walk(|i| {
+        let (key, cc) = (d.cast(d.item(array, i), ty), random.pick(IntCC::all()));
+        let wins = match random.below(6) {
+            0 => key.clone().compare(cc, d.invariant(ty)),
+            1 | 2 => best.clone().compare(cc, key.clone()),
+            _ => key.clone().compare(cc, best.clone()),
+        };
+        let kept = if random.percent(90) { key } else { d.value(ty, 0) };
+        let mut updates = vec![(place.clone(), d.data(i)), (best.clone(), kept)];
+        if random.percent(25) {
+            updates.insert(0, (d.variable(d.invariant(ty)), d.value(ty, 1)));
+        }
+        let mut body = if random.percent(50) {
+            let sets = updates.into_iter().map(|(var, new)| d.assign(&var, new)).collect();
+            vec![Stmt::new(Kind::If, [wins]).around(sets).around(vec![])]
+        } else {
+            let choose = |(var, new): (Expr, Expr)| {
+                let wins = if random.percent(92) { wins.clone() } else { d.condition() };
+                d.assign(&var, wins.select(d.cast(new, var.ty), var.clone()))
+            };
+            updates.into_iter().map(choose).collect()
+        };
+        body.extend(random.percent(15).then(|| d.plain_statement()));
+        body
+    })]
+}
+
+/// A running sum that is stored before or after its update.
+fn prefix_sum(d: &Draft) -> Vec<Stmt> {
+    let sum = d.variable(d.invariant(d.promoted(d.int_type())));
+    vec![d.walk(|i| {
+        let add = d.assign(&sum, sum.clone().plus(d.value(sum.ty, d.random.below(2))));
+        let mut body = vec![add, d.assign(&d.item(d.some_array(), i), sum.clone())];
+        d.random.shuffle(&mut body);
+        body
+    })]
+}
+
+/// The last few elements, kept in variables.
+fn window(d: &Draft) -> Vec<Stmt> {
+    let ty = d.promoted(d.lane);
+    let last: Vec<Expr> =
+        (0..d.random.between(2, 4)).map(|_| d.variable(d.invariant(ty))).collect();
+    vec![d.walk(|i| {
+        let all = last.iter().cloned().reduce(|a, b| d.combine(a, b)).expect("there are some");
+        let mut body: Vec<Stmt> =
+            last.windows(2).map(|pair| d.assign(&pair[0], pair[1].clone())).collect();
+        body.push(d.assign(&last[last.len() - 1], d.value(ty, d.random.below(2))));
+        body.insert(d.random.below(body.len() + 1), d.assign(&d.item(d.some_array(), i), all));
+        if d.random.percent(15) {
+            d.random.shuffle(&mut body);
+        }
+        body
+    })]
+}
+
+/// Strides that are known only at run time.
+fn strided(d: &Draft) -> Vec<Stmt> {
+    vec![d.each(0, |i| {
+        let element = || {
+            let stride = d.random.pick(&[d.size(STRIDE), d.size(STRIDE), d.size(SHIFT), 1.into()]);
+            d.item(d.some_array(), &(i + d.random.pick(&[0, 0, 0, 1, -1])) * stride)
+        };
+        let place = element();
+        vec![d.assign(&place, d.combine(element(), element()))]
+    })]
+}
+
+/// Loads that only some iterations make.
+fn guarded(d: &Draft) -> Vec<Stmt> {
+    vec![d.walk(|i| {
+        let place = if d.random.percent(50) { d.some_variable() } else { d.item(d.array(), i) };
+        let term = d.cast(d.item(d.array(), d.index()), d.promoted(place.ty));
+        vec![when(d.condition(), d.assign(&place, d.cast(place.clone(), term.ty).plus(term)))]
     })]
 }
 
