@@ -197,6 +197,7 @@ fn float(
         FcvtToSintSat | FcvtToUintSat => {
             saturate(real(a, from)? as i128, to, opcode == FcvtToSintSat)
         }
+        X86Cvtt2dq => float(FcvtToSint, [a, b, c], from, to, reassociates).unwrap_or(sign),
         FcvtToSint | FcvtToUint => {
             let whole = real(a, from).filter(|real| !real.is_nan())? as i128;
             let bits = saturate(whole, to, opcode == FcvtToSint);

@@ -143,6 +143,10 @@ impl Profiler<'_> {
             usage.loaded[class(access.ty)] += f32::from(share > 0.0);
         }
         access.base.into_iter().for_each(|base| self.node(base, share));
+        // A choice among a few neighbours moves with them.
+        let is_far =
+            |base: &NodeId| self.nodes[*base].range.0 < 0 || self.nodes[*base].range.1 >= 128;
+        let access = &Access { base: access.base.filter(is_far), ..access.clone() };
         let near = |stream: &&mut Stream| {
             stream
                 .first
@@ -165,7 +169,7 @@ impl Profiler<'_> {
 
     fn body(&mut self, body: &[Stmt], share: f32) {
         for stmt in body.iter().filter(|stmt| !matches!(stmt, Stmt::Loop(_))) {
-            self.profile.statements += 1;
+            self.profile.statements += usize::from(share > 0.0);
             let all = stmt
                 .uses()
                 .into_iter()
@@ -193,13 +197,15 @@ impl Profiler<'_> {
                 }
                 // An exit's arguments are computed only when it is taken.
                 Stmt::Exit(cond, ..) | Stmt::Trap(cond, ..) | Stmt::If(cond, ..) => {
+                    // A second test of one condition is predicted from the first.
+                    let is_new = !self.seen.contains(*cond);
                     self.node(*cond, share);
                     self.at(all).instructions += share;
                     self.at(all).branches += share;
                     if let Stmt::If(_, then, otherwise) = stmt
                         && !matches!(then.last(), Some(Stmt::Break))
                     {
-                        self.at(all).stalls += if self.nodes[*cond].data {
+                        self.at(all).stalls += if self.nodes[*cond].data && is_new {
                             self.target.machine.misprediction * share
                         } else {
                             0.0
@@ -208,6 +214,11 @@ impl Profiler<'_> {
                             Kind::Apply(Op::Unlikely, _) => 0.0,
                             // Some lane of a vector is usually set.
                             Kind::Apply(Op::Plain(Opcode::VanyTrue), _) => 0.9,
+                            // Its lanes differ about as often as a scalar branch is taken to be random.
+                            Kind::Apply(Op::Plain(Opcode::VallTrue), _) => {
+                                1.0 - self.target.machine.misprediction
+                                    / self.target.machine.even_misprediction
+                            }
                             _ => 0.5,
                         };
                         // What the likelier arm computes is not counted again.

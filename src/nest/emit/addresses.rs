@@ -196,6 +196,19 @@ impl Emitter<'_> {
             .unwrap_or(0);
         let cursor = &walk.cursors[tested];
         let mut end = self.at().ins().imul(count, cursor.step);
+        // Cranelift makes `n / 16 * 16` a mask, and would then repeat it in every iteration.
+        let undoes = |(opcode, args): (Opcode, &[NodeId])| {
+            let by = self.nodes.constant(*args.last()?).filter(|by| (1..8).contains(by))?;
+            (opcode == Opcode::Ushr && cursor.stride.as_constant() == Some(1 << by)).then_some(())
+        };
+        if lp
+            .count
+            .as_symbol()
+            .and_then(|count| undoes(self.nodes.plain(NodeId::of(count))?))
+            .is_some()
+        {
+            end = self.at().ins().smax(end, cursor.step);
+        }
         if let Some(mask) = self.mask.filter(|_| walk.clamps) {
             end = self.at().ins().band(end, mask);
         }

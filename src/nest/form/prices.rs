@@ -113,6 +113,8 @@ fn vector_count(
             FcvtFromUint if bits == 32 && sse4 || !x86 => either(7, 1),
             FcvtToSintSat if bits == 32 || !x86 => either(7, 1),
             FcvtToUintSat if !x86 => 1,
+            X86Cvtt2dq if x86 && bits == 32 => 1,
+            VhighBits => either(if bits == 16 { 3 } else { 1 }, 6),
             _ => return None,
         },
         Op::Fcmp(_) | Op::Unlikely | Op::Like(_) => return None,

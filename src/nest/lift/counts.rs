@@ -18,11 +18,13 @@ pub struct Counts<'a> {
     shape: Shape<'a>,
     scev: Scev<'a>,
     exits: FxHashMap<LoopId, Option<Edge>>,
+    /// Whether the nest rounds its outer counter, so that it might be counted as a ragged one.
+    pub may_be_ragged: bool,
 }
 
 impl<'a> Counts<'a> {
     pub fn new(shape: Shape<'a>, scev: Scev<'a>) -> Self {
-        Counts { shape, scev, exits: FxHashMap::default() }
+        Counts { shape, scev, exits: FxHashMap::default(), may_be_ragged: false }
     }
 
     /// What each iteration adds to a parameter of the loop's header, if that is invariant.

@@ -179,7 +179,7 @@ pub fn lift(unit: &Unit, root: LoopId, warm_up: impl FnOnce() -> u32) -> Lift<Li
             Ok(Ok(lifted)) => return Ok(lifted),
             Ok(Err(clobbered)) => pinned_loads.extend(clobbered),
             Err(note) if note.reason == &UNCOUNTED && !pinned_loads.is_empty() => break,
-            Err(note) if note.reason == &UNCOUNTED && !ragged && shape.may_be_ragged(root) => {
+            Err(note) if note.reason == &UNCOUNTED && !ragged && counts.may_be_ragged => {
                 ragged = true
             }
             Err(note) => return Err(note),

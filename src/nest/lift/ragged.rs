@@ -10,30 +10,17 @@
 
 use super::Lifter;
 use super::exact::Around;
-use super::shape::Shape;
-use crate::analysis::flow::LoopId;
 use crate::analysis::poly::Poly;
 use crate::ir::fold::mask;
 use crate::mutants::legal;
 use crate::nest::form::nodes::{FAR, NodeId};
 use cranelift_codegen::ir::Opcode;
 
-impl Shape<'_> {
-    /// Whether a nest that could not be counted is worth lifting again as a ragged one.
-    pub fn may_be_ragged(self, id: LoopId) -> bool {
-        let own = self.flow.body(id).iter().filter(|&&block| self.flow.loop_of(block) == Some(id));
-        let mut insts = own.flat_map(|&block| self.func.layout.block_insts(block));
-        self.flow.loops[id].height == 2
-            && insts.any(|inst| {
-                matches!(self.func.dfg.insts[inst].opcode(), Opcode::Band | Opcode::Urem)
-            })
-    }
-}
-
 impl Lifter<'_, '_> {
     /// The node as a polynomial in a quotient, if it rounds the root's counter down or is the rest.
     pub(super) fn rounded(&mut self, node: NodeId) -> Option<NodeId> {
-        (self.ragged && self.frames.len() == 1 && !self.nodes[node].fixed).then_some(())?;
+        let outer = self.frames.len() == 1 && self.shape.flow.loops[self.root].height == 2;
+        (outer && !self.nodes[node].fixed && !self.nodes[node].data).then_some(())?;
         let (opcode @ (Opcode::Band | Opcode::Urem), &[whole, kept]) = self.nodes.plain(node)?
         else {
             return None;
@@ -48,6 +35,8 @@ impl Lifter<'_, '_> {
         (2..=8).contains(&group).then_some(())?;
         let most = if is_rest { mask(ty.bits()) } else { kept | (group - 1) };
         (most & most.wrapping_add(1) == 0).then_some(())?;
+        self.counts.may_be_ragged = true;
+        self.ragged.then_some(())?;
         self.claim_within(&whole, 0, most.min(FAR as u64) as i64);
         let down = &self.nodes.quotient(&whole, group as i64) * group as i64;
         Some(self.nodes.affine(ty, if is_rest { &whole - &down } else { down }))

@@ -72,9 +72,18 @@ impl Group {
         walk(&lp.body, &mut |stmt| stmt.uses().iter().for_each(|&id| nodes.reach(id, &mut used)));
         private.retain(|var| !is_carried(&lp.body, *var));
 
+        let mut first = &(&lp.counter.poly() + i64::from(peels)) * copies;
+        // Strips have a power of two of rows, so those before this one nearly always made whole groups.
+        let has_quotients = used.iter().any(|id| nodes.as_quotient(id.symbol()).is_some());
+        if let Some(done) = used.iter().find(|&id| has_quotients && nodes[id].kind == Kind::Resumed)
+        {
+            let excess = &(&nodes.quotient(&done.poly(), copies) * copies) - &done.poly();
+            assumptions.add(claim(nodes, &excess, &scope.space, Trust::Possible)?);
+            first = &first + &excess;
+        }
+
         let rows = (0..copies).map(|copy| {
-            let iteration = &(&(&lp.counter.poly() + i64::from(peels)) * copies) + copy;
-            let mut rewrite = Rewrite::counter(nodes, lp.counter, iteration);
+            let mut rewrite = Rewrite::counter(nodes, lp.counter, &first + copy);
             // Operands have smaller numbers than their users.
             for node in used.iter() {
                 if let Some((value, assumed)) = settled(nodes, &mut rewrite, &space, node) {

@@ -2,10 +2,44 @@
 
 use super::{Parts, Vectorizer};
 use crate::ir::fold::is_word;
+use crate::mutants::{legal, waived};
 use crate::nest::form::lanes::vector_of;
-use crate::nest::form::nodes::{Kind, NodeId, Op};
-use cranelift_codegen::ir::types::{F32, F32X4, F64, F64X2, I64X2};
+use crate::nest::form::nodes::{Kind, NodeId, Nodes, Op};
+use cranelift_codegen::ir::condcodes::FloatCC;
+use cranelift_codegen::ir::types::{F32, F32X4, F64, F64X2, I32, I32X4, I64X2};
 use cranelift_codegen::ir::{Opcode, Type};
+
+/// The least `f32` that is above every `i32`.
+const TOO_LARGE: f32 = 2_147_483_648.0;
+
+fn single(nodes: &Nodes, node: NodeId) -> Option<f32> {
+    let Kind::Apply(Op::Bits(bits), _) = nodes[node].kind else { return None };
+    Some(f32::from_bits(bits as u32))
+}
+
+/// The operands of a strict comparison of floats, the lesser first.
+fn less_than(nodes: &Nodes, test: NodeId) -> Option<(NodeId, NodeId)> {
+    match &nodes[test].kind {
+        Kind::Apply(Op::Fcmp(FloatCC::LessThan), args) => Some((args[0], args[1])),
+        Kind::Apply(Op::Fcmp(FloatCC::GreaterThan), args) => Some((args[1], args[0])),
+        _ => None,
+    }
+}
+
+/// Whether a few choices keep an `f32` below [`TOO_LARGE`], unless it is a NaN.
+fn is_limited(nodes: &Nodes, x: NodeId, depth: u32) -> bool {
+    let limited = |x| depth > 0 && is_limited(nodes, x, depth - 1);
+    let is_limit = |x| single(nodes, x).is_some_and(|limit| limit < TOO_LARGE);
+    match nodes.plain(x) {
+        Some((Opcode::Fmin, &[a, b])) => limited(a) || limited(b),
+        Some((Opcode::Fmax, &[a, b])) => limited(a) && limited(b),
+        Some((Opcode::Select, &[test, a, b])) => {
+            let takes_lesser = less_than(nodes, test) == Some((a, b));
+            takes_lesser && (is_limit(a) || is_limit(b)) || limited(a) && limited(b)
+        }
+        _ => is_limit(x),
+    }
+}
 
 impl Vectorizer<'_> {
     pub(super) fn float(&mut self, node: NodeId) -> Option<Parts> {
@@ -70,6 +104,46 @@ impl Vectorizer<'_> {
             }
             _ => None,
         }
+    }
+
+    /// A conversion to `i32` by x86's own instruction, which gives the least integer for whatever is
+    /// out of range. That is what C's cast does in WebAssembly, and nearly what a saturating one does.
+    pub(super) fn truncated(&mut self, node: NodeId) -> Option<Parts> {
+        let nodes = &*self.nodes;
+        let converted = |node| match nodes.plain(node)? {
+            (Opcode::FcvtToSintSat, &[x]) if (nodes[x].ty, nodes[node].ty) == (F32, I32) => Some(x),
+            _ => None,
+        };
+        let (x, saturates) = match nodes.plain(node)? {
+            (Opcode::Select, &[cond, a, b]) => {
+                let (test, cast, other) = match nodes.plain(cond) {
+                    Some((Opcode::Bxor, &[test, one])) if nodes.constant(one) == Some(1) => {
+                        (test, b, a)
+                    }
+                    _ => (cond, a, b),
+                };
+                let (x, (size, limit)) = (converted(cast)?, less_than(nodes, test)?);
+                let tests_range = nodes.plain(size) == Some((Opcode::Fabs, &[x]))
+                    && single(nodes, limit) == Some(TOO_LARGE);
+                legal(
+                    "truncate-as-c-does",
+                    tests_range && nodes.constant(other) == Some(i32::MIN.into()),
+                )
+                .then_some((x, false))?
+            }
+            _ => (
+                converted(node)
+                    .filter(|&x| legal("truncate-cannot-overflow", is_limited(nodes, x, 3)))?,
+                true,
+            ),
+        };
+        let x = self.value(x)?;
+        let whole = self.each(Op::Plain(Opcode::X86Cvtt2dq), I32X4, &[&x])?;
+        if !saturates || waived("truncate-nan") {
+            return Some(whole);
+        }
+        let numbers = self.each(Op::Fcmp(FloatCC::Equal), I32X4, &[&x, &x])?;
+        self.map(Opcode::Band, &[&whole, &numbers])
     }
 
     /// `widen` applied to each vector, and to its upper half moved down.

@@ -11,7 +11,7 @@ use crate::ir::fold::{is_word, mask};
 use crate::mutants::{legal, waived};
 use crate::nest::form::build::is_signed;
 use crate::nest::form::nodes::{Kind, NodeId, Op};
-use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F32, I8, I8X16, I32, I32X4};
 use cranelift_codegen::ir::{Opcode, Type};
 
@@ -218,6 +218,12 @@ impl Vectorizer<'_> {
                     self.map(opcode, &[&a, &b]).and_then(|wide| self.truncate(wide, 8, None))
                 })
             }
+            Select | FcvtToSintSat if let Some(converted) = self.truncated(node) => {
+                self.truncate(converted, bits, None)
+            }
+            Select if let Some(simpler) = self.without_blend(args[0], [args[1], args[2]]) => {
+                self.low(simpler, bits)
+            }
             Select => {
                 let (mask, a, b) =
                     (self.mask(args[0], bits)?, self.low(args[1], bits)?, self.low(args[2], bits)?);
@@ -267,6 +273,25 @@ impl Vectorizer<'_> {
                 self.value(args[0]).and_then(|a| self.each(op, I32X4, &[&a]))
             }
             Udiv | Urem | Sdiv | Srem => self.divided(opcode, args[0], args[1], bits),
+            _ => None,
+        }
+    }
+
+    /// A choice as one with fewer blends, which take up to three instructions each.
+    fn without_blend(&mut self, cond: NodeId, [then, otherwise]: [NodeId; 2]) -> Option<NodeId> {
+        let nodes = &mut *self.nodes;
+        match nodes.plain(then)? {
+            (Opcode::Select, &[also, inner, other]) if other == otherwise => {
+                let both = nodes.binary(Opcode::Band, cond, also);
+                Some(nodes.select(both, inner, otherwise))
+            }
+            (opcode @ (Opcode::Iadd | Opcode::Isub | Opcode::Bor | Opcode::Bxor), &[old, by])
+                if old == otherwise && nodes[by].fixed =>
+            {
+                let zero = nodes.zero(nodes[by].ty);
+                let by = nodes.select(cond, by, zero);
+                Some(nodes.binary(opcode, old, by))
+            }
             _ => None,
         }
     }
@@ -487,7 +512,18 @@ impl Vectorizer<'_> {
             return self.splat(scalar);
         }
         match self.nodes[node].kind.clone() {
-            Kind::Apply(Op::Icmp(cc), args) if is_word(self.ty(args[0])) => {
+            Kind::Apply(Op::Icmp(cc), mut args) if is_word(self.ty(args[0])) => {
+                // x86 compares strictly. The constant moves by one, unless that takes wider lanes.
+                let (mut cc, step) = (cc, if cc == IntCC::SignedLessThanOrEqual { 1 } else { -1 });
+                if matches!(cc, IntCC::SignedLessThanOrEqual | IntCC::SignedGreaterThanOrEqual)
+                    && let Some(next) =
+                        self.nodes.constant(args[1]).and_then(|limit| limit.checked_add(step))
+                    && let (least, most) = self.nodes[args[0]].range
+                    && legal("vector-strict-limit", (least..=most).contains(&next))
+                {
+                    cc = if step == 1 { IntCC::SignedLessThan } else { IntCC::SignedGreaterThan };
+                    args[1] = self.nodes.int(self.ty(args[0]), next);
+                }
                 let (width, signed) = self.snug(&args, true);
                 let cc = if is_signed(cc) && !legal("vector-compare-narrow", signed) {
                     cc.unsigned()
@@ -503,7 +539,12 @@ impl Vectorizer<'_> {
                 let (a, b) = (self.low(a, width)?, self.low(b, width)?);
                 self.each(Op::Icmp(cc), int_vector(width), &[&a, &b])
             }
-            Kind::Apply(op @ Op::Fcmp(_), args) => {
+            Kind::Apply(mut op @ Op::Fcmp(_), mut args) => {
+                // Cranelift has one instruction for a choice by `lt`.
+                if op == Op::Fcmp(FloatCC::GreaterThan) {
+                    op = Op::Fcmp(FloatCC::LessThan);
+                    args.swap(0, 1);
+                }
                 let (a, b) = (self.value(args[0])?, self.value(args[1])?);
                 self.each(op, self.ty(a[0]).as_int(), &[&a, &b])
             }
@@ -512,6 +553,12 @@ impl Vectorizer<'_> {
                     args.iter().map(|&arg| self.mask(arg, bits)).collect::<Option<_>>()?;
                 match &masks[..] {
                     [a, b] => self.map(opcode, &[a, b]),
+                    [cond, a, _] if self.nodes.constant(args[2]) == Some(0) => {
+                        self.map(Opcode::Band, &[cond, a])
+                    }
+                    [cond, _, b] if self.nodes.constant(args[1]) == Some(1) => {
+                        self.map(Opcode::Bor, &[cond, b])
+                    }
                     [cond, a, b] => self.map(Opcode::Bitselect, &[cond, a, b]),
                     _ => masks.into_iter().next(),
                 }

@@ -9,10 +9,10 @@ use crate::analysis::poly::Poly;
 use crate::mutants::{legal, waived};
 use crate::nest::form::lanes::vector_of;
 use crate::nest::form::nodes::{NodeId, Op};
-use crate::nest::form::tree::{Access, Stmt, Var, accesses};
+use crate::nest::form::tree::{Access, Confine, Stmt, Var, accesses};
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::I8;
+use cranelift_codegen::ir::types::{I8, I32, I64};
 
 /// With more loads, two vectors of each would not fit the registers.
 const MAX_DOUBLED_LOADS: usize = 5;
@@ -21,7 +21,8 @@ const MAX_DOUBLED_LOADS: usize = 5;
 pub fn is_small_and_masked(body: &[Stmt]) -> bool {
     let mut masked = body.iter().flat_map(Stmt::bodies).flat_map(|arm| accesses(arm)).peekable();
     masked.peek().is_some()
-        && masked.all(|(access, stores)| access.in_extent || !stores)
+        && masked
+            .all(|(access, stores)| access.in_extent || !stores || access.confine == Confine::No)
         && accesses(body).iter().filter(|access| !access.1).count() <= MAX_DOUBLED_LOADS
 }
 
@@ -94,6 +95,7 @@ impl Vectorizer<'_> {
         });
         let mut stores: Vec<Stmt> = singles.collect::<Option<_>>()?;
         if let Some((offsets, downward)) = self.contiguous(access, &stride) {
+            let redirected = self.redirected(&first, &stride, &new, &mask);
             let (new, in_order) =
                 (self.reversed(new, downward)?, self.reversed(mask.clone(), downward)?);
             let (blends, mut whole) = (legal("vector-invents-store", access.in_extent), Vec::new());
@@ -111,11 +113,52 @@ impl Vectorizer<'_> {
             } else if blends {
                 stores = vec![Stmt::If(self.straddles(&first, &stride), stores, whole)];
             } else if let Some(all) = self.all_lanes(mask.clone()) {
-                stores = vec![Stmt::If(all, whole, stores)];
+                stores = vec![Stmt::If(all, whole, redirected.unwrap_or(stores))];
             }
         }
         out.push(Stmt::If(self.any_lane(mask)?, stores, Vec::new()));
         Some(())
+    }
+
+    /// The stores of the lanes that are set, of which there is one at least, with no branch. A lane
+    /// that is clear repeats the store before it. Before the first that is set, it stores to that
+    /// lane's cell, which is then overwritten.
+    fn redirected(
+        &mut self,
+        first: &Access,
+        stride: &Poly,
+        new: &Parts,
+        mask: &Parts,
+    ) -> Option<Vec<Stmt>> {
+        (!first.in_extent && first.confine == Confine::No && first.base.is_none()).then_some(())?;
+        let (ty, step, last) =
+            (first.ty.as_int(), stride.as_constant()?, i64::from(self.lanes) - 1);
+        let new: Parts = new.iter().map(|&part| self.nodes.cast(part, vector_of(ty))).collect();
+        let values: Vec<NodeId> =
+            (0..=last as usize).map(|lane| self.lane(&new, lane)).collect::<Option<_>>()?;
+        let (set, nodes) = (self.lane_bits(mask), &mut *self.nodes);
+        // Offsets count from the lowest cell, and stay in the vector even if a branch was mispredicted.
+        let (lowest, flipped) =
+            (Poly::constant(step.min(0) * last), if step < 0 { last } else { 0 });
+        let mut place = nodes.unary(Opcode::Ctz, I32, set);
+        for (opcode, by) in
+            [(Opcode::Band, last), (Opcode::Bxor, flipped), (Opcode::Imul, step.abs())]
+        {
+            let by = nodes.int(I32, by);
+            place = nodes.binary(opcode, place, by);
+        }
+        let (mut place, mut value) = (nodes.unary(Opcode::Uextend, I64, place), values[0]);
+        let stores = (0..).zip(values).map(|(lane, own)| {
+            if lane > 0 && !waived("vector-stores-each-lane") {
+                let (bit, cell) =
+                    (nodes.int(I32, 1 << lane), nodes.int(I64, (lane ^ flipped) * step.abs()));
+                let is_set = nodes.binary(Opcode::Band, set, bit);
+                (place, value) =
+                    (nodes.select(is_set, cell, place), nodes.select(is_set, own, value));
+            }
+            Stmt::Store(value, Access { base: Some(place), ..first.moved(&lowest, ty) })
+        });
+        Some(stores.collect())
     }
 
     fn all_lanes(&mut self, mask: Parts) -> Option<NodeId> {

@@ -7,7 +7,9 @@ use super::{Parts, Vectorizer};
 use crate::analysis::poly::Poly;
 use crate::mutants::legal;
 use crate::nest::form::lanes::vector_of;
-use crate::nest::form::nodes::{NodeId, Op};
+use crate::nest::form::nodes::{Kind, NodeId, Op};
+use crate::nest::form::rewrite::Rewrite;
+use crate::nest::form::set::NodeSet;
 use crate::nest::form::tree::{Access, Stmt};
 use cranelift_codegen::ir::{Opcode, Type};
 use smallvec::SmallVec;
@@ -22,6 +24,7 @@ impl Vectorizer<'_> {
         let linear = |symbol| symbol == self.counter.symbol() || !self.varies(NodeId::of(symbol));
         (!stride.mentions(self.counter.symbol()) && access.offset.symbols().all(linear))
             .then_some(())?;
+        access.base.is_none_or(|base| !self.varies(base)).then_some(())?;
         let mut first = access.clone();
         self.scalar.access(self.nodes, &mut first);
         Some((first, stride))
@@ -75,6 +78,9 @@ impl Vectorizer<'_> {
         body: &[Stmt],
         out: &mut Vec<Stmt>,
     ) -> Option<Parts> {
+        if let Some(base) = access.base.filter(|&base| self.varies(base)) {
+            return self.gather(access, base, out);
+        }
         let ((first, stride), ty) = (self.first_lane(access)?, vector_of(access.ty));
         if let Some((offsets, downward)) = self.contiguous(access, &stride) {
             let parts = offsets.iter().map(|offset| self.read(&first, offset, ty, out)).collect();
@@ -85,18 +91,52 @@ impl Vectorizer<'_> {
             out.append(&mut wide);
             return Some(parts);
         }
-        let count = i64::from(ty.lane_count());
-        let gathered = (0..self.parts(access.ty.bits()) as i64).map(|part| {
-            let mut lanes = (0..count).map(|lane| (lane, &stride * (part * count + lane)));
-            let lowest = self.read(&first, &lanes.next()?.1, access.ty, out);
+        let cells =
+            (0..i64::from(self.lanes)).map(|lane| first.moved(&(&stride * lane), access.ty));
+        self.one_by_one(&cells.collect::<Vec<_>>(), out)
+    }
+
+    /// Loads through an index. Each lane computes its address as its iteration did, with any check.
+    fn gather(&mut self, access: &Access, base: NodeId, out: &mut Vec<Stmt>) -> Option<Parts> {
+        let mut used = NodeSet::default();
+        for part in access.offset.symbols().map(NodeId::of).chain([base]) {
+            self.nodes.reach(part, &mut used);
+        }
+        let results = used.iter().filter(|&node| matches!(self.nodes[node].kind, Kind::Def(_)));
+        let results: Vec<NodeId> = results.collect();
+        let cells = (0..self.lanes).map(|lane| {
+            let iteration = &(&self.counter.poly() * self.lanes.into()) + i64::from(lane);
+            let (mut rewrite, mut cell) =
+                (Rewrite::counter(self.nodes, self.counter, iteration), access.clone());
+            for &result in &results {
+                let own = match self.varies(result) {
+                    true => {
+                        self.value(result).and_then(|parts| self.lane(&parts, lane as usize))?
+                    }
+                    false => self.uniform(result),
+                };
+                rewrite.nodes.insert(result, own);
+            }
+            rewrite.access(self.nodes, &mut cell);
+            Some(cell)
+        });
+        let cells: Vec<Access> = cells.collect::<Option<_>>()?;
+        self.one_by_one(&cells, out)
+    }
+
+    /// Loads each lane from its own cell.
+    fn one_by_one(&mut self, cells: &[Access], out: &mut Vec<Stmt>) -> Option<Parts> {
+        let (ty, here) = (vector_of(cells[0].ty), Poly::default());
+        let parts = cells.chunks(ty.lane_count() as usize).map(|cells| {
+            let lowest = self.read(&cells[0], &here, ty.lane_type(), out);
             // `scalar_to_vector` would spend an instruction on clearing the other lanes.
             let start = self.op(Op::Plain(Opcode::Splat), ty, &[lowest])?;
-            lanes.try_fold(start, |vector, (lane, offset)| {
-                let scalar = self.read(&first, &offset, access.ty, out);
-                self.op(Op::Lane(Opcode::Insertlane, lane as u8), ty, &[vector, scalar])
+            (1..).zip(&cells[1..]).try_fold(start, |vector, (lane, cell)| {
+                let scalar = self.read(cell, &here, cell.ty, out);
+                self.op(Op::Lane(Opcode::Insertlane, lane), ty, &[vector, scalar])
             })
         });
-        gathered.collect()
+        parts.collect()
     }
 
     /// One field of small records, from wide loads that the other fields' loads will share.

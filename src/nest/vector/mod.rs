@@ -146,7 +146,9 @@ fn groups(
     let search = match nothing_pinned(&body) {
         Ok(()) => None,
         Err(pinned) if !lp.is_innermost() => return Err(pinned),
-        Err(pinned) => Some(search::break_at_exits(nodes, lp, &mut body, pinned)?),
+        Err(pinned) => {
+            Some(search::break_at_exits(nodes, scope, lp, &mut body, &mut assumptions, pinned)?)
+        }
     };
     if search.is_none() && any(&lp.body, |stmt| matches!(stmt, Stmt::If(..))) {
         // The variables that only joined the arms of a branch need no lanes.
@@ -240,11 +242,12 @@ fn varying(nodes: &Nodes, counter: NodeId, body: &[Stmt]) -> Result<(NodeSet, u3
             .uses()
             .into_iter()
             .fold(false, |so_far, node| mark(nodes, node, &mut varying, &mut seen) | so_far);
-        if stmt
-            .access()
-            .is_some_and(|access| access.base.is_some_and(|base| varying.contains(base)))
+        // Rows that an outer loop reaches through a table are better jammed.
+        if let Some(access) =
+            stmt.access().filter(|access| access.base.is_some_and(|base| varying.contains(base)))
+            && (stmt.def().is_none() || body.iter().any(Stmt::has_loop))
         {
-            refusal = stmt.access().map(|access| GATHER.at(access.inst));
+            refusal = Some(GATHER.at(access.inst));
         }
         let ty = match stmt {
             Stmt::Get(_, var) | Stmt::Set(var, _) | Stmt::Reduce(var, ..) if vars.contains(var) => {

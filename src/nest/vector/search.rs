@@ -11,9 +11,12 @@
 use super::{PAGE, Setting, Vector, groups};
 use crate::analysis::poly::Poly;
 use crate::mutants::{legal, waived};
+use crate::nest::depend::Scope;
+use crate::nest::form::kernel::Assumptions;
 use crate::nest::form::nodes::Nodes;
 use crate::nest::form::rewrite::Rewrite;
 use crate::nest::form::tree::{Access, Loop, Stmt, Var, any, assigned};
+use crate::nest::prove;
 use crate::nest::tidy::{find_reductions, forward_variables};
 use crate::report::{Note, reasons};
 use cranelift_codegen::ir::Opcode;
@@ -21,7 +24,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 
 reasons! {
-    STORE_BEFORE_EXIT "store-before-exit" "the loop stores before it tests whether to leave";
+    STORE_BEFORE_EXIT "store-before-exit" "the loop stores before it tests whether to leave, and the test may read that store";
     READ_AHEAD "cannot-read-ahead" "reading ahead of the exit might touch a page that the loop would not",
         hint "state the array's `extent`";
 }
@@ -37,11 +40,13 @@ pub struct Search {
 }
 
 /// Turns the flattened `body` into one that breaks where it would leave. `pinned` is the reason
-/// to give if more than exits pin it.
+/// to give if more than exits pin it. Stores and updates move behind the break.
 pub(super) fn break_at_exits(
     nodes: &mut Nodes,
+    scope: &Scope,
     lp: &Loop,
     body: &mut Vec<Stmt>,
+    assumed: &mut Assumptions,
     pinned: Note,
 ) -> Result<Search, Note> {
     let tests = |stmt: &Stmt| matches!(stmt, Stmt::Exit(..) | Stmt::Trap(..));
@@ -69,6 +74,13 @@ pub(super) fn break_at_exits(
                 if !access.in_extent && !legal("search-reads-forward", forward && always(access)) {
                     return Err(READ_AHEAD.at(access.inst));
                 }
+                for store in updates.iter().filter_map(Stmt::access) {
+                    let apart = scope.inside(lp).separate(nodes, store, access);
+                    assumed.add(
+                        prove::legal("search-store-before-exit", apart)
+                            .ok_or(STORE_BEFORE_EXIT.at(store.inst))?,
+                    );
+                }
                 paged.extend((!access.in_extent).then(|| access.clone()));
                 reads.push(stmt.clone());
             }
@@ -76,8 +88,7 @@ pub(super) fn break_at_exits(
                 reads.push(stmt.clone())
             }
             Stmt::Set(..) | Stmt::Reduce(..) => updates.push(stmt.clone()),
-            Stmt::Store(..) if waived("search-store-before-exit") => reads.push(stmt.clone()),
-            Stmt::Store(_, ref access) => return Err(STORE_BEFORE_EXIT.at(access.inst)),
+            Stmt::Store(..) if !stmt.may_leave() => updates.push(stmt.clone()),
             _ => return Err(pinned),
         }
     }

@@ -108,8 +108,8 @@ impl Vectorizer<'_> {
         self.op(Op::Plain(Opcode::VanyTrue), I8, &[any])
     }
 
-    /// How many lanes come before the first that is set. There are at most 32.
-    fn lanes_before(&mut self, mask: &Parts) -> Poly {
+    /// A bit for each lane that is set. There are at most 32.
+    pub(super) fn lane_bits(&mut self, mask: &Parts) -> NodeId {
         let (each, nodes) = (self.ty(mask[0]).lane_count(), &mut self.nodes);
         let mut all = nodes.zero(I32);
         for (&part, index) in mask.iter().zip(0..) {
@@ -118,8 +118,14 @@ impl Vectorizer<'_> {
             let placed = nodes.binary(Opcode::Ishl, bits, place);
             all = nodes.binary(Opcode::Bor, all, placed);
         }
-        let first = nodes.unary(Opcode::Ctz, I32, all);
-        nodes.unary(Opcode::Uextend, I64, first).poly()
+        all
+    }
+
+    /// How many lanes come before the first that is set.
+    fn lanes_before(&mut self, mask: &Parts) -> Poly {
+        let set = self.lane_bits(mask);
+        let first = self.nodes.unary(Opcode::Ctz, I32, set);
+        self.nodes.unary(Opcode::Uextend, I64, first).poly()
     }
 
     pub(super) fn joined(&mut self, opcode: Opcode, mut parts: Parts) -> Option<NodeId> {

@@ -26,7 +26,7 @@ use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
 use cranelift_codegen::ir::types::{I8, I32, I64};
 
 /// The cycles to compare the lanes and to run the winner again.
-pub const WINNER_CYCLES: f32 = 36.0;
+pub const WINNER_CYCLES: f32 = 16.0;
 
 pub struct Winner {
     /// The statements that set the variables, for one iteration.
@@ -113,13 +113,7 @@ impl Winner {
         let mut wins = self.cond;
         if let Some(key) = &self.key {
             let best = nodes.get(key.best, body);
-            // Cranelift has one instruction for a choice by `lt`.
-            wins = match key.beats {
-                Op::Fcmp(FloatCC::GreaterThan) => {
-                    nodes.apply(Op::Fcmp(FloatCC::LessThan), I8, &[best, key.own])
-                }
-                beats => nodes.apply(beats, I8, &[key.own, best]),
-            };
+            wins = nodes.apply(key.beats, I8, &[key.own, best]);
             body.push(Stmt::Set(key.best, nodes.select(wins, key.own, best)));
         }
         let (earlier, now) =
