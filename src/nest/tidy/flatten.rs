@@ -8,11 +8,12 @@ use super::forward::{Through, forward};
 use super::prune::prune;
 use super::reductions::find_reductions;
 use crate::mutants::legal;
-use crate::nest::depend::Scope;
+use crate::nest::depend::{LiveOut, Scope};
 use crate::nest::form::kernel::Assumptions;
 use crate::nest::form::lanes::is_lane_type;
 use crate::nest::form::nodes::{NodeId, Nodes};
-use crate::nest::form::tree::{Access, Stmt, Var, any, assigned};
+use crate::nest::form::tree::{Access, Loop, Stmt, Var, any, assigned};
+use crate::nest::form::variables::is_carried;
 use crate::report::{Note, reasons};
 use cranelift_codegen::ir::Opcode;
 
@@ -37,6 +38,15 @@ pub fn flatten(
     prune(nodes, &mut flat, &kept);
     find_reductions(nodes, &mut flat, &kept);
     Ok((flat, assumed))
+}
+
+/// Removes from the `flat` body of `lp` the variables that only joined the arms of its branches.
+pub fn drop_joins(nodes: &Nodes, live_out: &LiveOut, lp: &Loop, flat: &mut Vec<Stmt>) {
+    if any(&lp.body, |stmt| matches!(stmt, Stmt::If(..))) {
+        let mut kept = assigned(flat);
+        kept.retain(|var| is_carried(flat, *var) || live_out.contains(lp, *var));
+        prune(nodes, flat, &kept);
+    }
 }
 
 /// `touched` lists cells that the iteration accesses whichever way its branches go.

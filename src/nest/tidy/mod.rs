@@ -12,7 +12,7 @@ mod scalarize;
 mod split;
 mod totals;
 
-pub use flatten::{CONDITIONAL_LOAD, flatten};
+pub use flatten::{CONDITIONAL_LOAD, drop_joins, flatten};
 pub use forward::{Through, forward, forward_variables};
 pub use prune::prune;
 pub use reductions::find_reductions;

@@ -9,15 +9,15 @@
 //! Float updates must come in the same order. Two stores change places, and a load changes sides of
 //! a store, only if they touch different bytes.
 
-use super::flatten::flatten;
+use super::flatten::{drop_joins, flatten};
 use crate::analysis::poly::Poly;
 use crate::mutants::{legal, waived};
-use crate::nest::depend::Scope;
+use crate::nest::depend::{LiveOut, Scope};
 use crate::nest::form::kernel::{Assumptions, Kernel};
 use crate::nest::form::nodes::{Kind, MAX_COUNT, NodeId, Nodes};
 use crate::nest::form::rewrite::Rewrite;
 use crate::nest::form::set::NodeSet;
-use crate::nest::form::tree::{Access, Loop, Stmt, Var, edit_accesses, edit_bodies};
+use crate::nest::form::tree::{Access, Loop, Stmt, Var, any, edit_accesses, edit_bodies};
 use crate::nest::prove::{self, Trust, claim};
 use cranelift_codegen::ir::Opcode;
 use rustc_hash::FxHashMap;
@@ -162,8 +162,10 @@ impl Shift<'_> {
 
 /// Re-rolls the innermost loops of a kernel.
 pub fn reroll(nodes: &mut Nodes, scope: &Scope, mut kernel: Kernel) -> Kernel {
+    let branches = any(&kernel.body, |stmt| matches!(stmt, Stmt::If(..)));
+    let live_out = branches.then(|| LiveOut::new(&kernel.body));
     scope.edit_loops(nodes, &mut kernel.body, &mut |nodes, lp, scope, out| {
-        let Some((rolled, factor, assumed)) = rolled(nodes, scope, &lp) else {
+        let Some((rolled, factor, assumed)) = rolled(nodes, scope, &lp, live_out.as_ref()) else {
             return out.push(Stmt::Loop(lp));
         };
         kernel.savings.rerolled.push((lp.header, factor as u64));
@@ -173,8 +175,13 @@ pub fn reroll(nodes: &mut Nodes, scope: &Scope, mut kernel: Kernel) -> Kernel {
     kernel
 }
 
-/// The loop re-rolled, by what factor, and what that assumes.
-fn rolled(nodes: &mut Nodes, scope: &Scope, lp: &Loop) -> Option<(Loop, i64, Assumptions)> {
+/// The loop re-rolled, by what factor, and what that assumes. It needs `live_out` if it branches.
+fn rolled(
+    nodes: &mut Nodes,
+    scope: &Scope,
+    lp: &Loop,
+    live_out: Option<&LiveOut>,
+) -> Option<(Loop, i64, Assumptions)> {
     // An unrolled loop steps over more than one element of everything.
     let single = |access: &Access| {
         let stride = access.stride(lp.counter).as_constant();
@@ -185,7 +192,8 @@ fn rolled(nodes: &mut Nodes, scope: &Scope, lp: &Loop) -> Option<(Loop, i64, Ass
         return None;
     }
     let inside = scope.inside(lp);
-    let (flat, flattened) = flatten(nodes, &inside, &lp.body).ok()?;
+    let (mut flat, flattened) = flatten(nodes, &inside, &lp.body).ok()?;
+    live_out.into_iter().for_each(|live_out| drop_joins(nodes, live_out, lp, &mut flat));
     let parts = take_apart(nodes, &flat)?;
     let roots = [parts.stores.len(), parts.updates.len(), parts.loads.len()];
     let roots = roots.into_iter().find(|&roots| roots > 0)?;

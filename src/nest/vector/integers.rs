@@ -210,6 +210,13 @@ impl Vectorizer<'_> {
             }
             Uextend | Sextend | Ireduce => self.low(args[0], bits),
             Ineg | Bnot => self.low(args[0], bits).and_then(|a| self.map(opcode, &[&a])),
+            Band if self
+                .nodes
+                .constant(args[1])
+                .is_some_and(|kept| !kept as u64 & mask(bits) == 0) =>
+            {
+                self.low(args[0], bits)
+            }
             Iadd | Isub | Imul | Band | Bor | Bxor => {
                 let (a, b) = (self.low(args[0], bits)?, self.low(args[1], bits)?);
                 self.map(opcode, &[&a, &b]).or_else(|| {
@@ -504,6 +511,24 @@ impl Vectorizer<'_> {
         parts
     }
 
+    /// x86 compares signed lanes strictly, and unsigned ones by their minimum or maximum. So a
+    /// constant moves by one, unless that takes wider lanes.
+    fn cheaper_test(&mut self, cc: IntCC, args: &mut [NodeId]) -> Option<IntCC> {
+        use IntCC::*;
+        let (limit, (least, most)) = (self.nodes.constant(args[1])?, self.nodes[args[0]].range);
+        let (cheaper, step) = match cc {
+            SignedLessThanOrEqual => (SignedLessThan, 1),
+            SignedGreaterThanOrEqual => (SignedGreaterThan, -1),
+            UnsignedLessThan if limit != 0 => (UnsignedLessThanOrEqual, -1),
+            UnsignedGreaterThan if limit != -1 => (UnsignedGreaterThanOrEqual, 1),
+            _ => return None,
+        };
+        let next = limit.checked_add(step)?;
+        legal("vector-moved-limit", (least..=most).contains(&next)).then_some(())?;
+        args[1] = self.nodes.int(self.ty(args[0]), next);
+        Some(cheaper)
+    }
+
     /// The mask in whatever lanes it comes in, `bits` if there is a choice.
     pub(super) fn derive_mask(&mut self, node: NodeId, bits: u32) -> Option<Parts> {
         if !self.varies(node) {
@@ -513,17 +538,7 @@ impl Vectorizer<'_> {
         }
         match self.nodes[node].kind.clone() {
             Kind::Apply(Op::Icmp(cc), mut args) if is_word(self.ty(args[0])) => {
-                // x86 compares strictly. The constant moves by one, unless that takes wider lanes.
-                let (mut cc, step) = (cc, if cc == IntCC::SignedLessThanOrEqual { 1 } else { -1 });
-                if matches!(cc, IntCC::SignedLessThanOrEqual | IntCC::SignedGreaterThanOrEqual)
-                    && let Some(next) =
-                        self.nodes.constant(args[1]).and_then(|limit| limit.checked_add(step))
-                    && let (least, most) = self.nodes[args[0]].range
-                    && legal("vector-strict-limit", (least..=most).contains(&next))
-                {
-                    cc = if step == 1 { IntCC::SignedLessThan } else { IntCC::SignedGreaterThan };
-                    args[1] = self.nodes.int(self.ty(args[0]), next);
-                }
+                let cc = self.cheaper_test(cc, &mut args).unwrap_or(cc);
                 let (width, signed) = self.snug(&args, true);
                 let cc = if is_signed(cc) && !legal("vector-compare-narrow", signed) {
                     cc.unsigned()

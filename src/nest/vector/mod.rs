@@ -29,8 +29,7 @@ use super::form::prices::price;
 use super::form::rewrite::Rewrite;
 use super::form::set::NodeSet;
 use super::form::tree::{Loop, Stmt, Var, any, assigned, walk};
-use super::form::variables::is_carried;
-use super::tidy::{flatten, prune};
+use super::tidy::{drop_joins, flatten, prune};
 use crate::mutants::legal;
 use crate::report::{Note, reasons};
 use crate::target::{Target, Vectors};
@@ -150,11 +149,8 @@ fn groups(
             Some(search::break_at_exits(nodes, scope, lp, &mut body, &mut assumptions, pinned)?)
         }
     };
-    if search.is_none() && any(&lp.body, |stmt| matches!(stmt, Stmt::If(..))) {
-        // The variables that only joined the arms of a branch need no lanes.
-        let mut kept = assigned(&body);
-        kept.retain(|var| is_carried(&body, *var) || live_out.contains(lp, *var));
-        prune(nodes, &mut body, &kept);
+    if search.is_none() {
+        drop_joins(nodes, live_out, lp, &mut body);
     }
     let winner = search.is_none().then(|| Winner::take(nodes, setting, lp, &mut body)).flatten();
     live_out.variables_allow(nodes, lp, &body, true)?;
