@@ -11,9 +11,11 @@ use super::print::Dump;
 use super::profit::{self, Original};
 use super::remarks::{Remark, remarks};
 use super::schedule::{Context, Dice, Refusal, schedule};
-use super::tidy::{clean, tidy};
+use super::tidy::{clean, merge_records, tidy};
 use crate::analysis::flow::LoopId;
+use crate::pass::Pass;
 use crate::report::Note;
+use crate::target::Vectors;
 use crate::transform::unit::Unit;
 use cranelift_codegen::ir::Block;
 
@@ -59,7 +61,10 @@ pub fn plan(unit: &Unit, root: LoopId, early: bool, dump: &mut Dump) -> Result<P
     if early && original.may_fold() {
         return Err(Declined::ForNow);
     }
-    let forms = tidy(&mut nodes, &context.scope, options, &lifted);
+    let mut forms = tidy(&mut nodes, &context.scope, options, &lifted);
+    if options.is_enabled(Pass::Vectorize) && target.vectors != Vectors::None {
+        forms.extend(merge_records(&mut nodes, &forms[forms.len() - 1]));
+    }
     for tidied in &forms {
         verify(unit, root, "tidied", &nodes, tidied);
         dump.dependences(&nodes, &context.scope, &lifted, tidied);

@@ -53,7 +53,11 @@ pub fn may_nest(outer: &Graph, counter: NodeId) -> Result<Assumptions, Note> {
 }
 
 /// Checks that the loop that carries `graph` may run in lanes, with its body in this order.
-pub fn may_vectorize(graph: &Graph, lane_order: &[Stmt]) -> Result<Assumptions, Note> {
+pub fn may_vectorize(
+    graph: &Graph,
+    counter: NodeId,
+    lane_order: &[Stmt],
+) -> Result<Assumptions, Note> {
     let all = accesses(lane_order);
     // If-conversion may have merged a site with others of its cell.
     let is = |site: &Site, &(access, writes): &(&Access, bool)| {
@@ -69,7 +73,10 @@ pub fn may_vectorize(graph: &Graph, lane_order: &[Stmt]) -> Result<Assumptions, 
     let places: Vec<Option<(usize, usize)>> = places.collect();
     graph.rule_out(|edge| {
         places[edge.from].zip(places[edge.to]).is_some_and(|((_, from), (to, _))| {
-            is_overtaken(edge, 0, to <= from && !waived("lockstep-backward"))
+            // A store with a run-time stride is made for one lane after another.
+            let (access, writes) = all[from];
+            let in_turn = to == from && writes && access.stride(counter).as_constant().is_none();
+            is_overtaken(edge, 0, to <= from && !in_turn && !waived("lockstep-backward"))
         })
     })
 }

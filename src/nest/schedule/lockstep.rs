@@ -178,11 +178,11 @@ impl<'a> Chooser<'_, 'a> {
         let verdict = form.verdict.get_or_init(|| {
             even_inner_loops(self.nodes, &of.lp)?;
             let assumed = if of.height > 1 {
-                may_vectorize(self.graph(of), &vector.lane_order)?
+                may_vectorize(self.graph(of), of.lp.counter, &vector.lane_order)?
             } else {
                 let graph =
                     Graph::new(self.nodes, &of.scope, &of.lp, Some(i64::from(vector.lanes) - 1));
-                let legal = may_vectorize(&graph, &vector.lane_order)?;
+                let legal = may_vectorize(&graph, of.lp.counter, &vector.lane_order)?;
                 let forced = self.context.options.forced();
                 if forced {
                     legal

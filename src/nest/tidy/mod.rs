@@ -6,6 +6,7 @@ mod flatten;
 mod forward;
 mod narrow;
 mod prune;
+mod records;
 mod reductions;
 mod reroll;
 mod scalarize;
@@ -15,6 +16,7 @@ mod totals;
 pub use flatten::{CONDITIONAL_LOAD, drop_joins, flatten};
 pub use forward::{Through, forward, forward_variables};
 pub use prune::prune;
+pub use records::merge_records;
 pub use reductions::find_reductions;
 
 use super::depend::Scope;

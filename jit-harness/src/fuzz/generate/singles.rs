@@ -241,8 +241,12 @@ fn conditional(d: &Draft) -> Vec<Stmt> {
 fn interleaved(d: &Draft) -> Vec<Stmt> {
     let (random, fields) = (d.random, d.random.between(2, 4));
     let (from, to) = (d.array(), d.some_array());
+    let stride = if random.percent(25) { d.size(1) } else { fields.into() };
     vec![d.walk(|i| {
-        let field = |array, field| d.item(array, i * fields + field);
+        let field = |array, field| match array == to {
+            true => d.item(array, i * stride.clone() + field),
+            false => d.item(array, i * fields + field),
+        };
         let any_field = || field(from, random.between(0, fields - 1));
         let like = d.combine(field(from, 0), d.invariant(d.lane));
         let mode = random.below(4);
