@@ -45,6 +45,8 @@ pub struct Survey {
     functions: Vec<Defined>,
     /// The size against which a function's share is reckoned.
     whole: u64,
+    /// The mean size of a body with a loop.
+    mean: u64,
     pub has_loop: bool,
 }
 
@@ -61,15 +63,21 @@ impl Survey {
         // A component's size is not known here. Counting all that precedes a module keeps the sum
         // of their shares to the logarithm of their number.
         let whole = offset + reader.looping_bytes;
-        Survey { functions, whole, has_loop: reader.looping_bytes > 0 }
+        let looping = functions.iter().filter(|it| it.has_loop).count() as u64;
+        let mean = reader.looping_bytes / looping.max(1);
+        Survey { functions, whole, mean, has_loop: reader.looping_bytes > 0 }
     }
 
     /// Adds the facts about the defined function with this index.
     pub fn describe(&self, index: usize, facts: &mut Facts) {
-        let known = self.functions.get(index).map(|it| (it.range.len() as u64, it.may_recurse));
-        let (bytes, may_recurse) = known.unwrap_or((0, true));
-        // A function with no loop of its own may still get one, by inlining or a bulk operation.
-        facts.module_share(bytes, self.whole.max(bytes)).may_recurse(may_recurse);
+        let Some(function) = self.functions.get(index) else {
+            facts.module_share(0, 1).may_recurse(true);
+            return;
+        };
+        // Half of the allowance goes by size and half in equal parts, since a small kernel earns
+        // too little growth of its own. A function with no loop may get one by a bulk operation.
+        let part = function.range.len() as u64 + if function.has_loop { self.mean } else { 0 };
+        facts.module_share(part, (2 * self.whole).max(part)).may_recurse(function.may_recurse);
     }
 
     /// The small functions with no loop that this one's loops call, and that those call in turn.
