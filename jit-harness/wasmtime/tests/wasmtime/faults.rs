@@ -5,19 +5,20 @@ use crate::machine::*;
 use looplift_wasmtime_host::{Mode, engine};
 use wasmtime::Trap;
 
-/// Runs `check` on a program, which must have a loop that looplift changes.
+/// Runs `check` on a program. Returns whether looplift changed a loop of it.
 #[track_caller]
-fn check(options: &str, wat: &str) {
+fn check(options: &str, wat: &str) -> bool {
     let desk = Desk::new();
     std::fs::write(desk.path("fault.wat"), wat).unwrap();
     let [verdict, _] = desk.run(&format!("check {options} fault.wat"), 0);
-    assert!(verdict.contains("same") && !verdict.contains(" 0 of"), "{verdict}");
+    assert!(verdict.contains("same"), "{verdict}");
+    !verdict.contains(" 0 of")
 }
 
 #[test]
 fn a_heavy_loop_polls_often() {
     let wat = include_str!("../faults/late-deadline.wat");
-    check("--epoch", &wat.replace("2000000000", "300000"));
+    assert!(check("--epoch", &wat.replace("2000000000", "300000")));
 
     let desk = Desk::new();
     std::fs::write(desk.path("fault.wat"), wat).unwrap();
@@ -27,13 +28,13 @@ fn a_heavy_loop_polls_often() {
 #[test]
 fn an_arm_that_is_not_charged_does_not_run() {
     let wat = include_str!("../faults/unmetered-arm.wat");
-    check("--fuel 1000000000", &wat.replace("200000", "20000"));
+    assert!(!check("--fuel 1000000000", &wat.replace("200000", "20000")));
 }
 
 #[test]
 fn pages_that_are_only_read_are_not_written() {
     let wat = include_str!("../faults/untouched-pages.wat");
-    check("--fuel 1000000000", &wat.replace("0x40000000", "0x400000"));
+    assert!(check("--fuel 1000000000", &wat.replace("0x40000000", "0x400000")));
 }
 
 #[test]
