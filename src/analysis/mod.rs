@@ -6,6 +6,7 @@ pub mod dominators;
 pub mod failure;
 pub mod flow;
 pub mod frequency;
+pub mod matches;
 pub mod poly;
 pub mod promotion;
 pub mod remainder;

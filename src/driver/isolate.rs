@@ -2,15 +2,19 @@
 
 use crate::analysis::flow::{Flow, LoopId};
 use crate::analysis::scev;
-use crate::ir::defining_block;
+use crate::ir::clone::Copies;
 use crate::ir::edges::{Args, Edge, as_args, funnel, retain_params};
 use crate::ir::normalize::normalize;
+use crate::ir::{defining_block, defining_inst, resolve_operands};
 use crate::transform::lcssa;
 use crate::transform::unit::Region;
-use cranelift_codegen::ir::{Block, BlockArg, Function, Type, Value};
+use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, Opcode, Type, Value};
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
+
+/// The most instructions that are copied to spare one value a way out of its nest.
+const MAX_RECOMPUTED: usize = 6;
 
 /// A parameter through which a value leaves its nest.
 struct Export {
@@ -41,6 +45,8 @@ pub fn isolate(func: &mut Function, flow: &Flow, roots: &[LoopId], pointer: Type
     });
     let mut exports: Vec<Export> = exports.collect();
     exports.sort_unstable_by_key(|export| (export.block, export.param));
+    exports.retain(|export| !recompute(func, flow, export));
+    func.dfg.resolve_all_aliases();
     // One nest's exit may be the next one's header, so all entries come before any stops.
     let mut moved = Vec::new();
     let entries = roots.iter().map(|&id| {
@@ -85,6 +91,41 @@ pub fn isolate(func: &mut Function, flow: &Flow, roots: &[LoopId], pointer: Type
         Region { entry, above, header, stops, conditions }
     });
     Isolation { regions: regions.collect(), exports }
+}
+
+/// Computes an invariant again after its nest, where a later nest can see what it is. Returns whether
+/// it did. Compilers to Wasm leave a value in the first loop that uses it.
+fn recompute(func: &mut Function, flow: &Flow, export: &Export) -> bool {
+    let nest = flow.headed_by(export.nest).expect("a root is a loop");
+    let (mut insts, mut pending) = (SmallVec::<[Inst; MAX_RECOMPUTED]>::new(), vec![export.value]);
+    while let Some(value) = pending.pop() {
+        let value = func.dfg.resolve_aliases(value);
+        if flow.defines(func, nest, value) {
+            let is_plain = |&inst: &Inst| {
+                use Opcode::*;
+                let opcode = func.dfg.insts[inst].opcode();
+                matches!(opcode, Iconst | Iadd | Isub | Band | Ishl | Ushr | Icmp | Uextend)
+            };
+            match defining_inst(func, value).filter(is_plain) {
+                Some(inst) if insts.len() < MAX_RECOMPUTED => insts.push(inst),
+                _ => return false,
+            }
+            pending.extend_from_slice(func.dfg.inst_args(insts[insts.len() - 1]));
+        }
+    }
+    // A header belongs to another loop.
+    if flow.headed_by(export.block).is_some() {
+        return false;
+    }
+    let (mut copies, first) = (Copies::default(), func.layout.first_inst(export.block));
+    for &inst in insts.iter().rev() {
+        resolve_operands(func, inst);
+        let copy = copies.inst(func, inst);
+        func.layout.insert_inst(copy, first.expect("a block has a terminator"));
+    }
+    retain_params(func, export.block, flow.preds(export.block), |param| param != export.param);
+    func.dfg.change_to_alias(export.param, copies.value(export.value));
+    true
 }
 
 impl Isolation {

@@ -13,10 +13,12 @@ use crate::analysis::flow::{Flow, LoopId};
 use crate::analysis::scev;
 use crate::facts::Facts;
 use crate::ir::effects::Effects;
+use crate::ir::normalize::normalize;
 use crate::options::{Level, Options};
 use crate::pass::Pass;
 use crate::report::{Note, Remark, Report, reasons};
 use crate::target::Target;
+use crate::transform::simplify::remove_trivial_params;
 use crate::transform::unit::{Setting, Unit};
 use budget::{Budget, Size};
 use cranelift_codegen::ir::{FuncRef, Function};
@@ -73,9 +75,8 @@ impl Optimizer {
     /// Optimizes `func`, relying on `facts`.
     pub fn run_with(&mut self, func: &mut Function, facts: &Facts) -> Report {
         let mut report = Report::default();
-        let selection = self.choose(func, facts, &mut report);
-        if !selection.roots.is_empty() {
-            self.optimize(func, facts, &selection, &mut report);
+        if self.find_loops(func, facts, &mut report) {
+            self.optimize(func, facts, &mut report);
         }
         self.conclude(func, &mut report);
         report
@@ -118,7 +119,9 @@ impl Optimizer {
     /// Describes each loop of `func` and the evolution of its values, as text for people.
     pub fn analyze(&mut self, func: &Function, facts: &Facts) -> String {
         let (mut text, mut report) = (String::new(), Report::default());
-        let selection = self.choose(func, facts, &mut report);
+        let has_loops = self.find_loops(func, facts, &mut report);
+        let selection = if has_loops { self.select(func, facts) } else { Selection::default() };
+        self.explain(func, &selection, &mut report);
         if !selection.roots.is_empty() {
             let (effects, func) = (Effects::new(func, facts), &mut func.clone());
             let setting =
@@ -148,19 +151,17 @@ impl Optimizer {
     }
 
     /// Finds the outermost loops that are worth working on.
-    fn choose(&mut self, func: &Function, facts: &Facts, report: &mut Report) -> Selection {
-        if !self.find_loops(func, facts, report) {
-            return Selection::default();
-        }
-        let flow = &self.flow;
-        let selection = regions::choose(func, flow, &Effects::new(func, facts), &self.options);
+    fn select(&self, func: &Function, facts: &Facts) -> Selection {
+        regions::choose(func, &self.flow, &Effects::new(func, facts), &self.options)
+    }
+
+    fn explain(&self, func: &Function, selection: &Selection, report: &mut Report) {
         let unoptimized = self.target.flags.opt_level() == OptLevel::None;
         let warning =
             selection.roots.first().filter(|_| unoptimized).map(|&id| (id, UNOPTIMIZED.note()));
         for &(id, note) in warning.iter().chain(&selection.refused) {
             self.refuse(func, id, note, report);
         }
-        selection
     }
 
     fn refuse(&self, func: &Function, id: LoopId, note: Note, report: &mut Report) {
@@ -169,40 +170,68 @@ impl Optimizer {
         report.remarks.push(Remark { pass: None, applied: false, header, srcloc, note });
     }
 
-    /// If the frame grows too large, a kernel gets another try without the transforms that copy loops.
-    fn optimize(
+    /// Optimizes the loops that [`find_loops`](Optimizer::find_loops) found.
+    fn optimize(&mut self, func: &mut Function, facts: &Facts, report: &mut Report) {
+        let mut selection = self.select(func, facts);
+        if selection.roots.is_empty() {
+            return self.explain(func, &selection, report);
+        }
+        let original = func.clone();
+        if regions::is_in_program(func, facts) && self.remove_trivial_params(func) {
+            selection = self.select(func, facts);
+        }
+        self.explain(func, &selection, report);
+        if selection.roots.is_empty() || !self.attempt(func, &original, facts, &selection, report) {
+            *func = original;
+        }
+    }
+
+    /// A large function passes most of its variables through every loop as parameters, which hides
+    /// what they are from the loops further on. Cranelift would remove them next anyway. Returns
+    /// whether there were any.
+    fn remove_trivial_params(&self, func: &mut Function) -> bool {
+        normalize(func, self.target.pointer, |block| self.flow.has(block));
+        let removed = remove_trivial_params(func, &self.flow);
+        func.dfg.resolve_all_aliases();
+        removed
+    }
+
+    /// Returns whether the function gained. If its frame grows too large, a kernel gets another try
+    /// without the transforms that copy loops.
+    fn attempt(
         &mut self,
         func: &mut Function,
+        original: &Function,
         facts: &Facts,
         selection: &Selection,
         report: &mut Report,
-    ) {
+    ) -> bool {
         let size = Size::of(func, self.flow.blocks());
         let mut budget = Budget::new(size, facts, &self.options);
         let recursive = stack::may_recurse(func, facts);
         let frugal = regions::is_frugal(func, facts, &self.options);
         let choosy = recursive && frugal;
-        let (original, mut original_frame) = (func.clone(), None);
+        let mut original_frame = None;
         let cheap =
             (recursive && !frugal).then(|| self.options.restricted_to(Level::Cheap)).flatten();
         for options in [&self.options].into_iter().chain(&cheap) {
             // Measuring compiles the original, and a result that may be twice its size.
             if recursive && !budget.spend(3 * size.insts) {
                 selection.roots.iter().for_each(|&id| self.refuse(func, id, EFFORT.note(), report));
-                return;
+                return false;
             }
             let effects = Effects::new(func, facts);
             let setting = Setting { effects: &effects, options, target: &self.target };
             let (allowed, mark) = (options.limit.saturating_sub(self.rewrites), report.mark());
             let mut attempt = Attempt { setting, budget: &mut budget, allowed, frugal, choosy };
             if !attempt.run(func, &self.flow, selection, &mut self.work, report) {
-                *func = original;
-                return;
+                return false;
             }
-            let excess = || self.frames.excess(func, &original, &mut original_frame);
-            let Some((new, old)) = recursive.then(excess).flatten() else { return };
+            let excess = || self.frames.excess(func, original, &mut original_frame);
+            let Some((new, old)) = recursive.then(excess).flatten() else { return true };
             report.retract(mark, Some(FRAME.with(new.into(), old.into())));
-            func.clone_from(&original);
+            func.clone_from(original);
         }
+        false
     }
 }

@@ -2,9 +2,10 @@
 
 use crate::analysis::flow::{Flow, LoopId};
 use crate::analysis::frequency;
+use crate::analysis::matches::{follows_data, only_moves_data};
 use crate::analysis::remainder::is_remainder;
 use crate::analysis::survey::is_cold;
-use crate::facts::Facts;
+use crate::facts::{Callee, Facts};
 use crate::ir::edges::successors;
 use crate::ir::effects::{Effect, Effects};
 use crate::options::{Level, Options};
@@ -37,6 +38,8 @@ reasons! {
     NEGLIGIBLE "cold-in-profile" "the profile gives the loop less than a thousandth of the run time";
     REMAINDER "remainder-loop" "the loop seems only to finish one that another compiler unrolled or vectorized",
         hint "if it is hot, give a profile";
+    TOKEN "short-token" "the loop only copies, fills or compares inside a loop that seems to parse, so its runs seem short",
+        hint "if it is hot, give a profile";
     IRREDUCIBLE "irreducible" "the loop holds a cycle with two entries";
     HANDLER_ADDRESS "handler-address" "the function takes the address of an exception handler";
 }
@@ -67,7 +70,7 @@ struct Contents {
     loops: u32,
     /// A call of which nothing is known, outside cold blocks.
     opaque_call: Option<Inst>,
-    /// Whether it makes a call that facts describe, which may be worth hoisting in any company.
+    /// Whether it makes a call that writes nothing, which may be worth hoisting in any company.
     described_call: bool,
     /// The most scalar float operations in one of its own blocks.
     arithmetic: u32,
@@ -92,8 +95,8 @@ fn scan(func: &Function, flow: &Flow, effects: &Effects) -> SecondaryMap<LoopId,
                 arithmetic += u32::from(!func.dfg.ctrl_typevar(inst).is_vector());
                 contents.arithmetic = contents.arithmetic.max(arithmetic);
             } else if data.opcode().is_call() {
-                if matches!(effects.of(func, inst), Effect::Call { .. }) {
-                    contents.described_call = true;
+                if let Effect::Call { behaviour, .. } = effects.of(func, inst) {
+                    contents.described_call |= !matches!(behaviour, Callee::WritesThrough(_));
                 } else if contents.opaque_call.is_none() && !is_cold(func, effects.facts, block) {
                     contents.opaque_call = Some(inst);
                 }
@@ -114,7 +117,7 @@ fn scan(func: &Function, flow: &Flow, effects: &Effects) -> SecondaryMap<LoopId,
 }
 
 /// Whether the function is part of a program, and not a kernel on its own.
-fn is_in_program(func: &Function, facts: &Facts) -> bool {
+pub fn is_in_program(func: &Function, facts: &Facts) -> bool {
     func.dfg.num_insts() > LARGE_FUNCTION || facts.module_share.is_some()
 }
 
@@ -141,8 +144,13 @@ pub fn choose(func: &Function, flow: &Flow, effects: &Effects, options: &Options
         worth * (options.rarity as f32) < 1.0
     };
     let in_program = is_in_program(func, effects.facts) && !options.forced();
-    let mut covered = EntitySet::<LoopId>::new();
+    let frugal = is_frugal(func, effects.facts, options);
+    let (mut covered, mut parsing) = (EntitySet::<LoopId>::new(), EntitySet::<LoopId>::new());
     for (id, info) in flow.loops.iter() {
+        let in_parser = info.parent.is_some_and(|parent| parsing.contains(parent));
+        if frugal && info.height > 1 && follows_data(func, flow, id) {
+            parsing.insert(id);
+        }
         let Contents { size, loops, opaque_call, described_call, arithmetic } = contents[id];
         let hot = effects.facts.is_hot(info.header);
         // Packing gains several times over in such a block, whatever else the loop holds.
@@ -152,7 +160,9 @@ pub fn choose(func: &Function, flow: &Flow, effects: &Effects, options: &Options
         let max_size = options.max_loop_size.max(if hot { HOT_LOOP_SIZE } else { 0 });
         let is_guessed = !effects.facts.loop_hints.contains_key(&info.header);
         let too_brief = || match is_guessed {
-            true => (in_program && is_remainder(func, flow, id)).then(|| REMAINDER.note()),
+            true if in_program && is_remainder(func, flow, id) => Some(REMAINDER.note()),
+            true => (in_parser && info.height == 1 && only_moves_data(func, flow, id))
+                .then(|| TOKEN.note()),
             false => effects.facts.is_negligible(info.header).then(|| NEGLIGIBLE.note()),
         };
         let refusal = if info.parent.is_some_and(|parent| covered.contains(parent)) {

@@ -18,7 +18,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 /// Replaces each parameter that only ever receives one value, through cycles too, by that value.
-pub fn remove_trivial_params(func: &mut Function, flow: &Flow) {
+/// Returns whether there was one.
+pub fn remove_trivial_params(func: &mut Function, flow: &Flow) -> bool {
     // Optimistically, a parameter stands for what the forward edges give it. If a back edge then
     // disagrees, it stands for itself from there on, and the others are derived afresh.
     // Parameters that hand a value round are refuted one in each round, so the rounds are limited.
@@ -56,6 +57,7 @@ pub fn remove_trivial_params(func: &mut Function, flow: &Flow) {
             func.dfg.change_to_alias(param, stands_for[&param]);
         }
     }
+    stands_for.iter().any(|(param, value)| param != value)
 }
 
 /// The one value that parameter `index` of `block` is known to receive, or else the parameter.

@@ -14,6 +14,9 @@ use crate::nest::form::variables::reduction;
 use cranelift_codegen::ir::Opcode;
 use rustc_hash::FxHashMap;
 
+/// How many totals may have their partial sums in turn. Trying a partner scans the code that follows.
+const MAX_PARTNERS: usize = 4;
+
 /// Returns whether it merged any.
 pub fn merge_sums(nodes: &Nodes, body: &mut Vec<Stmt>) -> bool {
     let mut reads = FxHashMap::<Var, u32>::default();
@@ -36,7 +39,7 @@ pub fn merge_sums(nodes: &Nodes, body: &mut Vec<Stmt>) -> bool {
             });
             let mut kept = Vec::<(Var, Opcode, NodeId)>::new();
             for sum @ (var, opcode, def) in sums.collect::<Vec<_>>() {
-                let partner = kept.iter().find(|other| {
+                let partner = kept.iter().rev().take(MAX_PARTNERS).find(|other| {
                     (other.1, nodes.vars[other.0]) == (opcode, nodes.vars[var])
                         && legal("totals-only", only_total(nodes, after, opcode, [other.2, def]))
                 });
@@ -64,8 +67,8 @@ fn only_total(nodes: &Nodes, body: &[Stmt], opcode: Opcode, pair: [NodeId; 2]) -
     let mut excess = FxHashMap::from_iter([(pair[0], Some(1)), (pair[1], Some(-1))]);
     let mut balanced = true;
     walk(body, &mut |stmt| {
-        let mut uses = stmt.uses().into_iter();
-        balanced &= uses.all(|node| excess_in(nodes, node, opcode, &mut excess) == Some(0));
+        let is_balanced = |node| excess_in(nodes, node, opcode, &mut excess) == Some(0);
+        balanced = balanced && stmt.uses().into_iter().all(is_balanced);
     });
     balanced
 }
