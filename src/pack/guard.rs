@@ -27,6 +27,8 @@ const SHARED_REACH: i64 = 4096;
 const MAX_EXIT_GAP: u64 = 1 << 12;
 /// A group of more loads is cheaper to test once than to address as written.
 const MAX_KEPT_LOADS: usize = 2;
+/// A wide load must trail a store by more than this, or it waits for the store to retire.
+const FORWARDING_BYTES: i64 = 128;
 
 /// Sends the run to the original if `fails` is not zero.
 #[derive(Clone, Copy)]
@@ -87,6 +89,9 @@ pub fn guard(
     builder.conditions(&tested);
     builder.ranges(&tested);
     builder.overlaps(aliases, packed);
+    if !unit.options.forced() {
+        builder.stores_retire(aliases, needed);
+    }
     let mut seen = FxHashSet::default();
     builder.guard.tests.retain(|test| seen.insert(test.fails));
     builder.guard
@@ -319,6 +324,34 @@ impl Builder<'_> {
         excluded.into_iter().for_each(|(a, b, range)| self.exclude(a, b, range));
     }
 
+    /// Keeps a packed loop from the distances at which each round's wide loads would wait for the
+    /// stores of the rounds just before. It affects only speed.
+    fn stores_retire(&mut self, aliases: &Aliases, needed: &[Id]) {
+        let mut wide: Vec<usize> = (needed.iter().map(|&id| &self.lifted.graph[id]))
+            .filter_map(|node| match node.op {
+                Op::Load(group, _) if node.ty.is_vector() => Some(group),
+                _ => None,
+            })
+            .collect();
+        wide.sort_unstable();
+        wide.dedup();
+        let count = self.lifted.groups.len();
+        for (a, b) in wide.into_iter().flat_map(|a| (0..count).map(move |b| (a, b))) {
+            let Lifted { groups, sites, .. } = &*self.lifted;
+            let (loads, stores) = (&groups[a], &groups[b]);
+            let base = stores.hull.start - loads.hull.start;
+            let may_meet = a != b
+                && stores.sites.iter().any(|&site| sites[site].writes)
+                && aliases.may_ever_alias(&loads.location, &stores.location);
+            let step = may_meet.then(|| advance(self.lifted, self.results, a)).flatten();
+            match step.filter(|_| step == advance(self.lifted, self.results, b)) {
+                Some(1..) => self.exclude(a, b, (base - FORWARDING_BYTES, base - 1)),
+                Some(..0) => self.exclude(a, b, (base + 1, base + FORWARDING_BYTES)),
+                _ => {}
+            }
+        }
+    }
+
     /// Tests that offset 0 of group `a` is not from `least` to `most` bytes after that of `b`.
     fn exclude(&mut self, a: usize, b: usize, (least, most): (i64, i64)) {
         let Lifted { graph, groups, forms, .. } = &mut *self.lifted;
@@ -339,8 +372,15 @@ impl Builder<'_> {
     }
 }
 
+/// How far one round of a packed loop moves a group, if that is a constant.
+pub fn advance(lifted: &mut Lifted, results: &Results, group: usize) -> Option<i64> {
+    let key = &lifted.groups[group].key;
+    let terms = key.index.as_ref().unwrap_or(&key.terms).clone();
+    drift(lifted, results, &terms)
+}
+
 /// What one round of a packed loop adds to a sum, if that is a constant.
-pub fn drift(lifted: &mut Lifted, results: &Results, terms: &Terms) -> Option<i64> {
+fn drift(lifted: &mut Lifted, results: &Results, terms: &Terms) -> Option<i64> {
     let Lifted { graph, forms, .. } = lifted;
     let mut sum = Linear::default();
     for &(id, coefficient) in terms.iter().filter(|term| graph[term.0].varies) {

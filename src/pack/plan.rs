@@ -2,7 +2,7 @@
 
 use super::cost::{Work, recurrence};
 use super::graph::{Id, Op};
-use super::guard::{Guard, drift, guard};
+use super::guard::{Guard, advance, guard};
 use super::lift::Lifted;
 use super::memory::overlap;
 use super::seeds::{Order, Packed, Results, pack};
@@ -116,9 +116,7 @@ fn price(
 /// Whether `id` loads a part of its bytes from a store of the round before, which stalls.
 fn waits_for_store(lifted: &mut Lifted, results: &Results, packed: &Packed, id: Id) -> bool {
     let Op::Load(group, offset) = lifted.graph[id].op else { return false };
-    let key = &lifted.groups[group].key;
-    let terms = key.index.as_ref().unwrap_or(&key.terms).clone();
-    let Some(drift) = drift(lifted, results, &terms).and_then(|drift| i32::try_from(drift).ok())
+    let Some(drift) = advance(lifted, results, group).and_then(|drift| i32::try_from(drift).ok())
     else {
         return false;
     };
