@@ -346,7 +346,7 @@ impl Builder<'_> {
             let step = may_meet.then(|| advance(self.lifted, self.results, a)).flatten();
             match step.filter(|_| step == advance(self.lifted, self.results, b)) {
                 Some(1..) => self.exclude(a, b, (base - FORWARDING_BYTES, base - 1)),
-                Some(..0) => self.exclude(a, b, (base + 1, base + FORWARDING_BYTES)),
+                Some(..=-1) => self.exclude(a, b, (base + 1, base + FORWARDING_BYTES)),
                 _ => {}
             }
         }
