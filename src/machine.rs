@@ -29,6 +29,9 @@ impl Price {
     /// What is assumed of an operation that has no price.
     pub const UNKNOWN: Price = Price { count: 8.0, port: Port::Scalar, latency: 8.0 };
 
+    /// A call of something like `exp`, during which the core does little else.
+    pub const CALL: Price = Price { count: 20.0, port: Port::Divider, latency: 40.0 };
+
     /// The price of `opcode` when it takes `count` instructions on `port`.
     pub fn of(opcode: Opcode, ty: Type, count: f32, port: Port) -> Price {
         use Opcode::*;

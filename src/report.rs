@@ -1,7 +1,7 @@
 //! What the optimizer did and did not do.
 
 use crate::pass::Pass;
-use cranelift_codegen::ir::{Block, Inst, SourceLoc, Value};
+use cranelift_codegen::ir::{Block, Function, Inst, Opcode, SourceLoc, Value};
 use rustc_hash::FxHashSet;
 use std::fmt;
 
@@ -9,7 +9,7 @@ use std::fmt;
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Reason {
     pub code: &'static str,
-    /// `{0}` and `{1}` stand for the note's numbers, `{v}` for its value.
+    /// `{0}` and `{1}` stand for the note's numbers, `{v}` for its value and `{op}` for its opcode.
     pub text: &'static str,
     /// The fact or option that would change the decision, or nothing.
     pub hint: &'static str,
@@ -30,12 +30,21 @@ pub(crate) struct Note {
     pub reason: &'static Reason,
     pub inst: Option<Inst>,
     pub value: Option<Value>,
+    pub opcode: Option<Opcode>,
     pub numbers: [u64; 2],
+}
+
+impl Note {
+    /// The same, with the opcode of the instruction that it is at or that defines its value.
+    pub fn naming(self, func: &Function) -> Note {
+        let inst = self.inst.or_else(|| func.dfg.value_def(self.value?).inst());
+        Note { opcode: inst.map(|inst| func.dfg.insts[inst].opcode()), ..self }
+    }
 }
 
 impl Reason {
     pub fn note(&'static self) -> Note {
-        Note { reason: self, inst: None, value: None, numbers: [0; 2] }
+        Note { reason: self, inst: None, value: None, opcode: None, numbers: [0; 2] }
     }
 
     pub fn at(&'static self, inst: Inst) -> Note {
@@ -101,9 +110,10 @@ impl fmt::Display for Remark {
 
 impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Note { reason, value, numbers, .. } = *self;
+        let Note { reason, value, opcode, numbers, .. } = *self;
         let value = value.map_or_else(|| "a value".to_owned(), |value| value.to_string());
-        let text = reason.text.replace("{0}", &numbers[0].to_string());
+        let opcode = opcode.map_or_else(|| "instruction".to_owned(), |it| format!("`{it}`"));
+        let text = reason.text.replace("{0}", &numbers[0].to_string()).replace("{op}", &opcode);
         f.write_str(&text.replace("{1}", &numbers[1].to_string()).replace("{v}", &value))
     }
 }

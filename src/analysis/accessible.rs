@@ -4,8 +4,8 @@
 
 use super::alias::Location;
 use crate::facts::{Extent, Facts, Root, Source};
-use crate::ir::defining_inst;
 use crate::ir::effects::is_movable;
+use crate::ir::{defining_block, defining_inst, symbol_value};
 use crate::mutants::legal;
 use cranelift_codegen::ir::{Function, InstructionData, Opcode, Value, ValueDef};
 
@@ -41,6 +41,7 @@ pub fn describes_extent(func: &Function, facts: &Facts, location: &Location) -> 
 
 fn lies_within(func: &Function, extent: &Extent, location: &Location) -> bool {
     let (Some(length), None) = (as_constant(&extent.length), location.frame) else { return false };
+    let length = length.saturating_mul(extent.element_bytes.into());
     let start = match (&location.terms[..], as_constant(&extent.base)) {
         ([], Some(base)) => (location.offset as u64).checked_sub(base),
         (&[base], None) if is_source(func, base, &extent.base, extent.base.loads.len()) => {
@@ -75,6 +76,13 @@ fn is_source(func: &Function, mut value: Value, source: &Source, depth: usize) -
     match (source.root, func.dfg.value_def(value)) {
         (Root::Param(wanted), ValueDef::Param(block, index)) => {
             index == wanted && func.layout.entry_block() == Some(block)
+        }
+        // A value from elsewhere may have been moved to where the extent does not hold.
+        (Root::Value(wanted), _) => {
+            value == wanted && func.layout.entry_block() == Some(defining_block(func, value))
+        }
+        (Root::Symbol(wanted), ValueDef::Result(inst, _)) => {
+            func.dfg.insts[inst] == symbol_value(wanted)
         }
         (Root::Constant(wanted), _) => crate::ir::fold::constant(func, value) == Some(wanted),
         _ => false,

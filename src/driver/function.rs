@@ -64,7 +64,8 @@ impl Attempt<'_> {
         report: &mut Report,
     ) -> bool {
         let roots = &selection.roots[..];
-        let isolation = isolate(func, flow, roots, self.setting.target.pointer);
+        let isolation =
+            isolate(func, flow, roots, self.setting.effects.facts, self.setting.target.pointer);
         let (mut changed, mut fragile) = (EntitySet::new(), None);
         let mut blocks = Vec::new();
         for (region, &root) in isolation.regions.iter().zip(roots) {

@@ -2,6 +2,7 @@
 
 use crate::analysis::flow::{Flow, LoopId};
 use crate::analysis::scev;
+use crate::facts::Facts;
 use crate::ir::clone::Copies;
 use crate::ir::edges::{Args, Edge, as_args, funnel, retain_params};
 use crate::ir::normalize::normalize;
@@ -32,12 +33,27 @@ pub struct Isolation {
 }
 
 /// Makes each of the `roots` a [`Region`]: closed under LCSSA, with an entry block of its own.
-pub fn isolate(func: &mut Function, flow: &Flow, roots: &[LoopId], pointer: Type) -> Isolation {
+pub fn isolate(
+    func: &mut Function,
+    flow: &Flow,
+    roots: &[LoopId],
+    facts: &Facts,
+    pointer: Type,
+) -> Isolation {
+    let mut named = facts.named_values(func);
     let mut root_of = SecondaryMap::<Block, Option<LoopId>>::with_capacity(func.dfg.num_blocks());
     for &id in roots {
         flow.body(id).iter().for_each(|&block| root_of[block] = Some(id));
     }
     normalize(func, pointer, |block| flow.has(block));
+    named.retain(|&(_, value)| {
+        let (dfg, is_placed) = (&func.dfg, |inst| func.layout.inst_block(inst).is_some());
+        dfg.value_is_real(value)
+            && dfg.value_is_attached(value)
+            && defining_inst(func, value).is_none_or(is_placed)
+            && root_of[defining_block(func, value)].is_none()
+    });
+    let homes: Vec<Block> = named.iter().map(|name| defining_block(func, name.1)).collect();
     let added = lcssa::close(func, flow, |block| root_of[block]);
     let exports = added.into_iter().map(|((value, block), param)| {
         let root = root_of[defining_block(func, value)].expect("the value leaves a nest");
@@ -88,7 +104,18 @@ pub fn isolate(func: &mut Function, flow: &Flow, roots: &[LoopId], pointer: Type
         };
         let header = flow.loops[id].header;
         let conditions = scev::conditions(func, flow, header, |block| root_of[block].is_none());
-        Region { entry, above, header, stops, conditions }
+        let before = named
+            .iter()
+            .zip(&homes)
+            .filter(|&(_, &home)| flow.has(home) && flow.dominates(home, header));
+        Region {
+            entry,
+            above,
+            header,
+            stops,
+            conditions,
+            named: before.map(|name| *name.0).collect(),
+        }
     });
     Isolation { regions: regions.collect(), exports }
 }

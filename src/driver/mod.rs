@@ -127,7 +127,8 @@ impl Optimizer {
             let setting =
                 Setting { effects: &effects, options: &self.options, target: &self.target };
             for region in
-                isolate::isolate(func, &self.flow, &selection.roots, self.target.pointer).regions
+                isolate::isolate(func, &self.flow, &selection.roots, facts, self.target.pointer)
+                    .regions
             {
                 let mut growth = 0;
                 let unit = Unit::new(func, &region, setting, &mut self.work.scratch, &mut growth);

@@ -5,7 +5,7 @@ mod text;
 
 pub use named::NamedCallees;
 
-use cranelift_codegen::ir::{AliasRegion, Block, FuncRef, GlobalValue, Value};
+use cranelift_codegen::ir::{AliasRegion, Block, FuncRef, Function, GlobalValue, Value};
 
 /// What a callee does to memory. Unless [`Facts::may_not_return`] is also stated, it returns and
 /// does not trap or throw.
@@ -37,10 +37,12 @@ pub enum Place {
 pub(crate) enum Root {
     Constant(u64),
     Param(usize),
+    Value(Value),
+    Symbol(GlobalValue),
 }
 
-/// How to obtain a pointer-sized value anywhere in the function: a constant or a parameter,
-/// followed by any number of loads that cannot fault.
+/// How to obtain the base or the length of an [`Extent`]: a constant, a parameter, an SSA value or
+/// a symbol, followed by any number of loads that cannot fault.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source {
     pub(crate) root: Root,
@@ -58,6 +60,17 @@ impl Source {
         Source { root: Root::Param(index), loads: Vec::new() }
     }
 
+    /// An SSA value. The extent then holds wherever the value's definition dominates, and serves
+    /// the nests that come after that definition. A length narrower than a pointer is unsigned.
+    pub fn value(value: Value) -> Self {
+        Source { root: Root::Value(value), loads: Vec::new() }
+    }
+
+    /// The address of a symbol. The extent serves the nests that use its `symbol_value`.
+    pub fn symbol(symbol: GlobalValue) -> Self {
+        Source { root: Root::Symbol(symbol), loads: Vec::new() }
+    }
+
     /// The word at `offset` from this value. Only a call may change that word.
     pub fn load(mut self, offset: i32, region: Option<AliasRegion>) -> Self {
         self.loads.push((offset, region));
@@ -70,6 +83,8 @@ impl Source {
 pub struct Extent {
     pub(crate) base: Source,
     pub(crate) length: Source,
+    /// The bytes in one unit of the length.
+    pub(crate) element_bytes: u32,
     pub(crate) guard_bytes: u64,
     pub(crate) sandbox: bool,
 }
@@ -77,7 +92,12 @@ pub struct Extent {
 impl Extent {
     /// The `length` bytes from `base`.
     pub fn new(base: Source, length: Source) -> Self {
-        Extent { base, length, guard_bytes: 0, sandbox: false }
+        Extent::slice(base, length, 1)
+    }
+
+    /// The `length` elements of `element_bytes` each from `base`.
+    pub fn slice(base: Source, length: Source, element_bytes: u32) -> Self {
+        Extent { base, length, element_bytes, guard_bytes: 0, sandbox: false }
     }
 
     /// Marks the extent as a sandbox, whose accesses must stay confined under speculation even if
@@ -266,6 +286,20 @@ impl Facts {
     pub fn loop_hint(&mut self, header: Block, hint: LoopHint) -> &mut Self {
         self.loop_hints.insert(header, hint);
         self
+    }
+
+    /// Each SSA value that an extent names and `func` has, with what it is an alias of.
+    pub(crate) fn named_values(&self, func: &Function) -> Vec<(Value, Value)> {
+        const MAX_ALIASES: usize = 64;
+        let sources = self.extents.iter().flat_map(|(_, extent)| [&extent.base, &extent.length]);
+        let named = sources.filter_map(|source| {
+            let Root::Value(stated) = source.root else { return None };
+            let valid = |value| Some(value).filter(|&value| func.dfg.value_is_valid(value));
+            let original =
+                |&value: &Value| valid(func.dfg.value_alias_dest_for_serialization(value)?);
+            Some((stated, std::iter::successors(valid(stated), original).take(MAX_ALIASES).last()?))
+        });
+        named.collect()
     }
 
     /// Whether the profile gives the loop at least a hundredth of the run time.

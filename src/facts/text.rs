@@ -36,6 +36,10 @@ fn source(word: &str, func: &Function) -> Parsed<Source> {
     let root = parts.next().unwrap_or_default();
     let mut source = if root.starts_with("param") {
         Source::param(param(root, func)?)
+    } else if root.starts_with("gv") {
+        Source::symbol(GlobalValue::from_u32(entity(root, "gv", func.global_values.len())?))
+    } else if root.starts_with('v') {
+        Source::value(Value::from_u32(entity(root, "v", func.dfg.num_values())?))
     } else {
         Source::constant(number(root)?)
     };
@@ -60,7 +64,7 @@ impl Facts {
     /// | `pure fn0`, `read-only fn0`, `writes-through fn0 ARG` | [`callee`](Facts::callee) |
     /// | `may-not-return fn0` | [`may_not_return`](Facts::may_not_return) |
     /// | `constant PLACE HEX`, at `gv0`, `param0` or an address | [`constant_data`](Facts::constant_data) |
-    /// | `extent region0\|none BASE LENGTH [sandbox GUARD]` | [`extent`](Facts::extent) |
+    /// | `extent region0\|none BASE LENGTH[*BYTES] [sandbox GUARD]` | [`extent`](Facts::extent) |
     /// | `shared region0`, `shared v7` | [`shared_region`](Facts::shared_region), [`shared_load`](Facts::shared_load) |
     /// | `fuel-check fn0`, `poll fn0` | [`fuel_check`](Facts::fuel_check), [`poll`](Facts::poll) |
     /// | `module-share PART WHOLE` | [`module_share`](Facts::module_share) |
@@ -68,8 +72,8 @@ impl Facts {
     /// | `loop-hint block1 SHARE TRIPS` | [`loop_hint`](Facts::loop_hint) |
     /// | `cold`, `faults-are-fatal`, `reassociate-floats`, `fuse-multiply-add`, `drop-spectre-guards`, `memory-libcalls` | The same names |
     ///
-    /// `BASE` and `LENGTH` are a number or `paramN`, then `->OFFSET` or `->OFFSET:regionN` for
-    /// each load.
+    /// `BASE` and `LENGTH` are a number, `paramN`, `vN` or `gvN`, then `->OFFSET` or
+    /// `->OFFSET:regionN` for each load. With `*BYTES`, the length counts elements of that size.
     pub fn parse_line(&mut self, line: &str, func: &Function) -> Result<&mut Self, SettingError> {
         let callee = |word| entity(word, "fn", func.dfg.ext_funcs.len()).map(FuncRef::from_u32);
         let words: Vec<&str> = line.split_whitespace().collect();
@@ -97,7 +101,9 @@ impl Facts {
             }
             ["extent", name, base, length, ref rest @ ..] => {
                 let name = (name != "none").then(|| region(name, func)).transpose()?;
-                let extent = Extent::new(source(base, func)?, source(length, func)?);
+                let (length, size) = length.split_once('*').unwrap_or((length, "1"));
+                let size = expected(size.parse().ok(), "the size of an element", size)?;
+                let extent = Extent::slice(source(base, func)?, source(length, func)?, size);
                 match rest {
                     [] => self.extent(name, extent),
                     ["sandbox", guard] => self.extent(name, extent.sandbox(number(guard)?)),
@@ -136,6 +142,8 @@ impl fmt::Display for Source {
         match self.root {
             Root::Constant(value) => write!(f, "{value}")?,
             Root::Param(index) => write!(f, "param{index}")?,
+            Root::Value(value) => write!(f, "{value}")?,
+            Root::Symbol(symbol) => write!(f, "{symbol}")?,
         }
         self.loads.iter().try_for_each(|&(offset, region)| match region {
             Some(region) => write!(f, "->{offset}:{region}"),
@@ -166,6 +174,9 @@ impl fmt::Display for Facts {
         for (region, extent) in &self.extents {
             let region = region.map_or_else(|| "none".to_owned(), |region| region.to_string());
             write!(f, "extent {region} {} {}", extent.base, extent.length)?;
+            if extent.element_bytes != 1 {
+                write!(f, "*{}", extent.element_bytes)?;
+            }
             if extent.sandbox {
                 write!(f, " sandbox {}", extent.guard_bytes)?;
             }

@@ -14,7 +14,9 @@ mod opcodes;
 pub mod series;
 pub mod slots;
 
-use cranelift_codegen::ir::{Block, Function, Inst, Value, ValueDef};
+use cranelift_codegen::ir::{
+    Block, Function, GlobalValue, Inst, InstructionData, Opcode, Value, ValueDef,
+};
 
 /// The instruction that ends `block`.
 pub fn terminator(func: &Function, block: Block) -> Inst {
@@ -35,6 +37,11 @@ pub fn defining_block(func: &Function, value: Value) -> Block {
         ValueDef::Param(block, _) => block,
         ValueDef::Union(..) => unreachable!("unions exist only inside Cranelift's egraph pass"),
     }
+}
+
+/// The instruction that gives the address of `symbol`.
+pub fn symbol_value(symbol: GlobalValue) -> InstructionData {
+    InstructionData::UnaryGlobalValue { opcode: Opcode::SymbolValue, global_value: symbol }
 }
 
 /// Removes `inst`, making its results aliases of `values`.

@@ -19,6 +19,9 @@ use crate::target::Vectors;
 use crate::transform::unit::Unit;
 use cranelift_codegen::ir::Block;
 
+/// With fewer iterations to go, a loop whose indices wrap is not worth another strip.
+const MIN_LEFT: i64 = 24;
+
 /// A nest that is ready to be emitted.
 pub struct Plan {
     pub nodes: Nodes,
@@ -83,7 +86,8 @@ pub fn plan(unit: &Unit, root: LoopId, early: bool, dump: &mut Dump) -> Result<P
     let fast =
         lower(&mut nodes, &context.scope, options, schedule.ordered.clone(), &schedule.lockstep);
     dump.fast(&nodes, &fast.body);
-    let (guard, sizes) = original.guard(&mut nodes, &schedule, &fast).map_err(refused)?;
+    let (guard, mut sizes) = original.guard(&mut nodes, &schedule, &fast).map_err(refused)?;
+    sizes.extend(prelude.left.clone().filter(|_| !options.forced()).map(|left| (left, MIN_LEFT)));
     dump.guard(&nodes, &guard, &sizes);
     let kernels = [&lifted, &fast];
     let subject =

@@ -101,7 +101,7 @@ impl<'a> Original<'a> {
         if is_scalar && self.is_irregular() && !self.kernel.root().is_innermost() {
             return Err(INNER_IRREGULAR.note());
         }
-        let saves = savings.checks + savings.interrupts + savings.accesses > 0;
+        let saves = savings.checks + savings.interrupts + savings.accesses + savings.calls > 0;
         let wanted = match options.level {
             Level::Numeric => MIN_NUMERIC_GAIN,
             _ if self.is_search => MIN_SEARCH_GAIN,

@@ -13,6 +13,7 @@ use cranelift_codegen::ir::Block;
 reasons! {
     CHECKS "checks-guarded" "one guard replaces {0} checks";
     MEMORY "memory-guarded" "{0} loads or stores leave the loop behind an overlap guard";
+    CALLS "calls-hoisted" "{0} invariant calls leave the loop";
     INTERRUPTS "interrupts-hoisted" "{0} fuel checks or polls leave the loop";
     ADDRESSES "addresses-shared" "the addresses advance with shared 64-bit counters";
     REROLLED "rerolled" "the body was {0} copies of one iteration";
@@ -43,6 +44,7 @@ pub fn remarks(options: &Options, root: Block, schedule: &Schedule, fast: &Kerne
         (Pass::Unroll, savings.short_loops, &WINDOW),
         (Pass::GuardChecks, savings.checks, &CHECKS),
         (Pass::GuardMemory, savings.accesses, &MEMORY),
+        (Pass::Licm, savings.calls, &CALLS),
         (Pass::Interrupts, savings.interrupts, &INTERRUPTS),
         (Pass::StrengthReduce, shared.into(), &ADDRESSES),
     ];

@@ -334,11 +334,13 @@ impl<'a> Lifter<'a> {
         let is_usable = |source: &Source| match source.root {
             Root::Constant(_) => true,
             Root::Param(index) => params.get(index).is_some_and(|&p| func.dfg.value_type(p) == I64),
+            Root::Value(_) | Root::Symbol(_) => false,
         };
         let extents = self.unit.effects.facts.extents.iter().enumerate();
         let ours: SmallVec<[_; 2]> = extents
             .filter(|(_, (region, extent))| {
                 *region == address.key.region
+                    && extent.element_bytes == 1
                     && is_usable(&extent.base)
                     && is_usable(&extent.length)
             })
@@ -364,6 +366,7 @@ pub fn is_source(graph: &Graph, params: &[Value], mut id: Id, source: &Source) -
     match source.root {
         Root::Constant(value) => graph.constant(id) == Some(value.into()),
         Root::Param(index) => params.get(index).is_some_and(|&p| graph[id].op == Op::Input(p)),
+        Root::Value(_) | Root::Symbol(_) => false,
     }
 }
 

@@ -59,13 +59,17 @@ impl Unit<'_> {
         !self.effects.facts.fuel_checks.is_empty()
     }
 
-    /// Whether the loop is innermost, and uses memory only at invariant addresses.
+    /// Whether the loop is innermost, and has only invariant addresses and described calls on invariants.
     pub fn is_stationary(&self, id: LoopId) -> bool {
         let mut accesses = 0;
         let is_stationary = |inst| match self.effects.of(self.func, inst) {
             Effect::Load(access) | Effect::Store(access) => {
                 accesses += 1;
                 self.are_invariant(id, &[access.address])
+            }
+            Effect::Call { .. } => {
+                accesses += 1;
+                self.are_invariant(id, self.func.dfg.inst_args(inst))
             }
             effect => matches!(effect, Effect::Pure | Effect::Branch),
         };

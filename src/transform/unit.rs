@@ -108,6 +108,8 @@ pub struct Unit<'a> {
     pub growth: &'a mut usize,
     /// See [`Region::above`].
     pub above: Option<Block>,
+    /// See [`Region::named`].
+    pub named: &'a [(Value, Value)],
     live: &'a mut SecondaryMap<Value, bool>,
     entry: Block,
     stops: &'a [Block],
@@ -129,6 +131,9 @@ pub struct Region {
     pub stops: SmallVec<[Block; 4]>,
     /// Conditions that hold whenever the region is entered.
     pub conditions: SmallVec<[Condition; 4]>,
+    /// The values that extents name and that are defined before the region, outside any other,
+    /// each with what it is an alias of.
+    pub named: Vec<(Value, Value)>,
 }
 
 /// What stays the same for every unit of a function.
@@ -165,6 +170,7 @@ impl<'a> Unit<'a> {
             target,
             growth,
             above: region.above,
+            named: &region.named,
             live,
             entry,
             stops,

@@ -1,14 +1,17 @@
 //! Runs a kernel.
 
 use super::memory::{Memory, Touch, Version};
-use super::ops::{Operand, apply, decode, real};
+use super::ops::{Operand, apply, decode, ones, real};
 use super::values::Values;
 use super::{End, Stop};
 use crate::nest::form::nodes::{NodeId, Op};
 use crate::nest::form::tree::{Access, Loop, Stmt, Var};
 use cranelift_codegen::ir::types::I8;
-use cranelift_codegen::ir::{Function, Inst, LibCall, MemFlagsData, Opcode, TrapCode};
+use cranelift_codegen::ir::{
+    Function, Inst, InstructionData, LibCall, MemFlagsData, Opcode, TrapCode,
+};
 use cranelift_entity::SecondaryMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 pub struct Run<'r, 'a> {
     values: &'r mut Values<'a>,
@@ -31,6 +34,11 @@ pub fn compute(
 ) -> Result<u128, Stop> {
     use Opcode::*;
     let (op, ty) = (decode(func, inst), func.dfg.value_type(func.dfg.first_result(inst)));
+    // A callee is taken to hash its arguments.
+    if let InstructionData::Call { func_ref, .. } = func.dfg.insts[inst] {
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((func_ref, args));
+        return Ok(u128::from(hash) & ones(ty.bits()));
+    }
     op.and_then(|op| apply(op, ty, args, reassociates)).ok_or_else(|| {
         let Some(Op::Plain(opcode)) = op.filter(|_| ty.bits() <= 64) else {
             return Stop::Inconclusive;
@@ -102,7 +110,7 @@ impl<'r, 'a> Run<'r, 'a> {
                 self.vars[var] = apply(Op::Plain(opcode), ty, &args, nodes.reassociates)
                     .ok_or(Stop::Inconclusive)?;
             }
-            Stmt::Checked(def, inst, ref args) => {
+            Stmt::Checked(def, inst, ref args) | Stmt::Pure(def, inst, ref args) => {
                 let args: Vec<Operand> =
                     args.iter().map(|&arg| nodes[arg].ty).zip(self.all(args)?).collect();
                 self.values.set(def, compute(self.values.func, inst, &args, nodes.reassociates)?);

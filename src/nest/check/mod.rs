@@ -249,7 +249,9 @@ impl<'a> Checker<'_, 'a> {
         let mut original = Original::new(self.subject, &self.aliases, all, values, memory);
         let extents =
             self.subject.unit.effects.facts.extents.iter().filter_map(|(region, extent)| {
-                Some((*region, original.source(&extent.base)?, original.source(&extent.length)?))
+                let length =
+                    original.source(&extent.length)?.saturating_mul(extent.element_bytes.into());
+                Some((*region, original.source(&extent.base)?, length))
             });
         memory.extents = extents.collect();
         Some(staged)

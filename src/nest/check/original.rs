@@ -10,7 +10,7 @@ use crate::facts::{Root, Source};
 use crate::ir::edges::Edge;
 use crate::ir::effects::Effect;
 use crate::ir::fold::{is_word, signed};
-use crate::ir::{defining_block, defining_inst, series, terminator};
+use crate::ir::{defining_block, defining_inst, series, symbol_value, terminator};
 use crate::nest::form::nodes::{Kind, NodeId, Op};
 use crate::nest::form::tree::Leave;
 use cranelift_codegen::ir::types::I64;
@@ -105,6 +105,14 @@ impl<'r, 'a> Original<'r, 'a> {
                 let param = *func.dfg.block_params(func.layout.entry_block()?).get(index)?;
                 self.value(param, 0).ok()? as u64
             }
+            Root::Value(stated) => {
+                let named = self.subject.unit.named.iter().find(|name| name.0 == stated)?;
+                self.value(named.1, 0).ok()? as u64
+            }
+            Root::Symbol(symbol) => {
+                let is = |id: &&NodeId| matches!(self.values.nodes[**id].kind, Kind::Apply(Op::Like(inst), _) if func.dfg.insts[inst] == symbol_value(symbol));
+                self.values.input(*self.inputs.iter().find(is)?) as u64
+            }
         };
         Some(source.loads.iter().fold(root, |address, load| {
             self.memory.initial(address.wrapping_add_signed(load.0.into()), I64, None) as u64
@@ -146,7 +154,9 @@ impl<'r, 'a> Original<'r, 'a> {
                     }
                     // Only a poll's load is shared in a lifted nest, and no deadline passes here.
                     (InstructionData::Load { .. }, Effect::Opaque) => polls = true,
-                    (data, _) if data.opcode().is_call() => return Ok(End::Call),
+                    (data, effect) if data.opcode().is_call() && effect.may_write() => {
+                        return Ok(End::Call);
+                    }
                     _ => match self.instruction(inst, 0) {
                         Ok(()) => {}
                         Err(stop) => return stop.into_end(),

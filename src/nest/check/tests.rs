@@ -59,6 +59,7 @@ fn judge(
     let ([entry, header, exit], effects) =
         ([0, 1, 2].map(Block::from_u32), Effects::new(&func, &stated));
     let region = Region {
+        named: Vec::new(),
         entry,
         above: None,
         header,

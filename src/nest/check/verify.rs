@@ -87,7 +87,7 @@ impl Verifier<'_> {
             Stmt::Get(value, var) | Stmt::Set(var, value) | Stmt::Reduce(var, _, value) => {
                 self.typed(*value, nodes.vars[*var])?
             }
-            Stmt::Checked(def, inst, args) => {
+            Stmt::Checked(def, inst, args) | Stmt::Pure(def, inst, args) => {
                 self.typed(*def, dfg.value_type(dfg.first_result(*inst)))?;
                 self.arguments(args, dfg.inst_args(*inst).iter().map(|&arg| dfg.value_type(arg)))?;
             }

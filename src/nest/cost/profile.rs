@@ -226,6 +226,10 @@ impl Profiler<'_> {
                         self.body(then, share * taken);
                     }
                 }
+                Stmt::Pure(..) => {
+                    self.spend(all, Price::CALL, share);
+                    stmt.uses().into_iter().for_each(|node| self.node(node, share));
+                }
                 Stmt::Checked(..) => {
                     self.spend(all, Price { port: Port::Divider, ..Price::UNKNOWN }, share);
                     stmt.uses().into_iter().for_each(|node| self.node(node, share));

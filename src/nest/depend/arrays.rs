@@ -10,6 +10,7 @@ use crate::nest::form::kernel::Assumptions;
 use crate::nest::form::nodes::{NodeId, Nodes};
 use crate::nest::form::tree::{Access, Stmt, edit_accesses};
 use crate::nest::prove::{Proof, Space, Trust, bounded, least, require};
+use cranelift_codegen::ir::Opcode;
 use rustc_hash::FxHashMap;
 use std::cell::{OnceCell, RefCell};
 
@@ -44,9 +45,18 @@ impl Arrays {
             offset
                 .filter(|term, times| times == 1 && term.degree() == 1 && term.symbols().all(fixed))
         };
+        // Either head of a ring may be the lower, so each counts as an array.
+        let is_flat = sites
+            .iter()
+            .all(|site| site.space.loops.len() == 1 && site.stretch == sites[0].stretch);
+        let wraps = |symbol| {
+            let opcode = nodes.plain(NodeId::of(symbol)).map(|plain| plain.0);
+            is_flat && matches!(opcode, Some(Opcode::Band | Opcode::Urem | Opcode::Srem))
+        };
+        let head = |site: &Site| site.access.offset.filter(|term, _| term.symbols().any(wraps));
         let keys: Vec<_> = sites
             .iter()
-            .map(|site| (pointers(site), site.space.unless.clone(), site.access.base))
+            .map(|site| (pointers(site), site.space.unless.clone(), site.access.base, head(site)))
             .collect();
         for (site, key) in sites.iter_mut().zip(&keys) {
             site.access.array = keys.iter().position(|other| other == key).unwrap_or(0) as u32;

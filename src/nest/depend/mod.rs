@@ -10,8 +10,7 @@ mod scalars;
 
 pub use arrays::{Arrays, in_step};
 pub use graph::{DEPENDENCE, Distance, Edge, Graph};
-use pairs::Order;
-pub use pairs::{Site, independent, never_alias, sites};
+pub use pairs::{Order, Site, independent, never_alias, sites};
 pub use scalars::{LiveOut, nothing_pinned};
 
 use super::form::nodes::{NodeId, Nodes};

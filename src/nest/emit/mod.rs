@@ -195,7 +195,7 @@ impl Emitter<'_> {
                 let (old, value, ty) = (self.var(*var), self.value(*value), self.nodes.vars[*var]);
                 self.vars[*var] = Some(self.plain(*opcode, ty, &[old, value]));
             }
-            Stmt::Checked(def, inst, args) => {
+            Stmt::Checked(def, inst, args) | Stmt::Pure(def, inst, args) => {
                 let args = self.values(args);
                 let value = self.like(*inst, &args);
                 self.learn(*def, value);

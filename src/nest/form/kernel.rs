@@ -60,6 +60,8 @@ pub struct Savings {
     pub checks: u64,
     /// Loads and stores that have left a loop.
     pub accesses: u64,
+    /// Calls that have left a loop.
+    pub calls: u64,
     /// Fuel checks and polls.
     pub interrupts: u64,
     /// Inner loops that were unrolled fully.

@@ -84,7 +84,7 @@ impl Rewrite {
             | Stmt::Trap(value, ..)
             | Stmt::Exit(value, ..)
             | Stmt::If(value, ..) => *value = self.node(nodes, *value),
-            Stmt::Checked(_, _, args) | Stmt::Call(_, args) => {
+            Stmt::Checked(_, _, args) | Stmt::Pure(_, _, args) | Stmt::Call(_, args) => {
                 args.iter_mut().for_each(|arg| *arg = self.node(nodes, *arg));
             }
             Stmt::Loop(inner) => inner.count = self.poly(nodes, &inner.count),
@@ -102,7 +102,11 @@ impl Rewrite {
             _ => stmt.clone(),
         };
         self.shallow(nodes, &mut copy);
-        if let Stmt::Load(def, _) | Stmt::Get(def, _) | Stmt::Checked(def, ..) = &mut copy {
+        if let Stmt::Load(def, _)
+        | Stmt::Get(def, _)
+        | Stmt::Checked(def, ..)
+        | Stmt::Pure(def, ..) = &mut copy
+        {
             let fresh = nodes.def(nodes[*def].ty);
             self.nodes.insert(*def, fresh);
             *def = fresh;

@@ -145,8 +145,11 @@ pub enum Stmt {
     Set(Var, NodeId),
     /// `var = var opcode value`.
     Reduce(Var, Opcode, NodeId),
-    /// An operation that may trap, done like this instruction of the original.
+    /// An operation that may trap, or a call that must keep its place, done like this instruction
+    /// of the original.
     Checked(NodeId, Inst, Args),
+    /// A call that has no effect, and whose result depends on its operands alone.
+    Pure(NodeId, Inst, Args),
     /// Traps if the condition holds.
     Trap(NodeId, TrapCode, Inst),
     /// Leaves the nest if the condition holds.
@@ -191,7 +194,10 @@ impl Stmt {
 
     pub fn def(&self) -> Option<NodeId> {
         match *self {
-            Stmt::Load(def, _) | Stmt::Get(def, _) | Stmt::Checked(def, ..) => Some(def),
+            Stmt::Load(def, _)
+            | Stmt::Get(def, _)
+            | Stmt::Checked(def, ..)
+            | Stmt::Pure(def, ..) => Some(def),
             _ => None,
         }
     }
@@ -236,7 +242,9 @@ impl Stmt {
             | Stmt::Reduce(_, _, value)
             | Stmt::Trap(value, ..)
             | Stmt::If(value, ..) => uses.push(*value),
-            Stmt::Checked(_, _, args) | Stmt::Call(_, args) => uses.extend_from_slice(args),
+            Stmt::Checked(_, _, args) | Stmt::Pure(_, _, args) | Stmt::Call(_, args) => {
+                uses.extend_from_slice(args)
+            }
             Stmt::Exit(cond, _, args) => uses.extend(args.iter().chain([cond]).copied()),
             Stmt::Loop(inner) => uses.extend(inner.count.symbols().map(NodeId::of)),
             Stmt::Load(..) | Stmt::Get(..) | Stmt::Break => {}

@@ -1,6 +1,7 @@
 //! Which parameters are counters and which exit counts a loop, as scalar evolution finds them.
 
 use super::Lifter;
+use super::cells::Cell;
 use super::shape::{MAX_VISITS, Shape};
 use crate::analysis::failure::is_failure;
 use crate::analysis::flow::LoopId;
@@ -20,11 +21,13 @@ pub struct Counts<'a> {
     exits: FxHashMap<LoopId, Option<Edge>>,
     /// Whether the nest rounds its outer counter, so that it might be counted as a ragged one.
     pub may_be_ragged: bool,
+    /// The counters that are kept in memory.
+    pub cells: Vec<Cell>,
 }
 
 impl<'a> Counts<'a> {
     pub fn new(shape: Shape<'a>, scev: Scev<'a>) -> Self {
-        Counts { shape, scev, exits: FxHashMap::default(), may_be_ragged: false }
+        Counts { shape, scev, exits: FxHashMap::default(), may_be_ragged: false, cells: Vec::new() }
     }
 
     /// What each iteration adds to a parameter of the loop's header, if that is invariant.
@@ -49,12 +52,14 @@ impl<'a> Counts<'a> {
             .filter_map(|block| successors(func, block).find(|edge| !flow.contains(id, edge.1)))
             .filter(|exit| only_fails || !is_failure(func, exit.1))
             .map(|exit| exit.0)
-            .find(|&edge| {
-                self.varies(id, shape.condition(edge.from), &mut { MAX_VISITS }) == Some(true)
-                    || self.scev.exit_count(edge).is_some()
-            });
+            .find(|&edge| self.tests_counters(id, edge) || self.scev.exit_count(edge).is_some());
         self.exits.insert(id, exit);
         exit
+    }
+
+    /// Whether the condition of `exit` varies with the loop's counters, and with nothing else.
+    pub fn tests_counters(&mut self, id: LoopId, exit: Edge) -> bool {
+        self.varies(id, self.shape.condition(exit.from), &mut { MAX_VISITS }) == Some(true)
     }
 
     /// Whether the loop is innermost, and may end other than by its count or by a failed check.
@@ -77,6 +82,9 @@ impl<'a> Counts<'a> {
         let mut args = func.dfg.inst_args(inst).iter();
         let varies = args.try_fold(false, |any, &arg| Some(any | self.varies(id, arg, visits)?))?;
         match effects.of(func, inst) {
+            Effect::Load(_) if let Some(cell) = self.cells.iter().find(|cell| cell.has(inst)) => {
+                cell.step(self.shape, id).map(|step| step != 0)
+            }
             Effect::Load(_) => (!varies).then_some(false),
             Effect::Pure | Effect::Check => Some(varies),
             _ => None,

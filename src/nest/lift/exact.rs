@@ -10,11 +10,15 @@ use crate::analysis::poly::Poly;
 use crate::ir::fold::{is_word, mask};
 use crate::mutants::{legal, waived};
 use crate::nest::form::build::is_signed;
+use crate::nest::form::kernel::{Assumptions, Clause};
 use crate::nest::form::nodes::{FAR, Kind, NodeId, Op};
-use crate::nest::prove::{Space, Trust, claim};
+use crate::nest::prove::{Space, Trust, claim, least, require};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Opcode, Type};
+
+/// The most clauses that one check with alternatives may become.
+const MAX_CLAUSES: usize = 32;
 
 /// What surrounds a place in the nest.
 pub enum Around {
@@ -74,30 +78,42 @@ impl Lifter<'_, '_> {
     pub(super) fn settle_claims(&mut self) -> Lift<()> {
         let mut claims = std::mem::take(&mut self.claims);
         // Of the claims that differ in a constant, the least implies the rest.
-        let mut least = rustc_hash::FxHashMap::default();
+        let mut lowest = rustc_hash::FxHashMap::default();
         for (poly, scope, _) in &claims {
-            let constant = least.entry((poly.variable_part(), *scope)).or_insert(i64::MAX);
+            let constant = lowest.entry((poly.variable_part(), *scope)).or_insert(i64::MAX);
             *constant = poly.constant_term().min(*constant);
         }
         claims.retain(|(poly, scope, _)| {
             let key = (poly.variable_part(), *scope);
-            least.get(&key) == Some(&poly.constant_term()) && least.remove(&key).is_some()
+            lowest.get(&key) == Some(&poly.constant_term()) && lowest.remove(&key).is_some()
         });
         for (poly, scope, inst) in claims {
-            let mut space = Space::default();
-            for around in self.surroundings(scope) {
-                match around {
-                    Around::Loop(counter, count) => {
-                        space.loops.insert(0, (*counter, count.clone().unwrap_or_default()))
-                    }
-                    Around::Unless(poly) => space.unless.push(poly.clone()),
-                    Around::Given(_) => {}
-                }
-            }
-            let proof = claim(&self.nodes, &poly, &space, Trust::Possible);
+            let proof = claim(&self.nodes, &poly, &self.space(scope), Trust::Possible);
             self.assumptions.add(proof.ok_or(MAY_WRAP.at(inst))?);
         }
+        for (clause, scope, inst) in std::mem::take(&mut self.choices) {
+            let (nodes, space) = (&self.nodes, self.space(scope));
+            let bounds =
+                clause.iter().filter_map(|poly| least(nodes, poly, &space, Trust::Possible));
+            let (bounds, slopes): (Clause, Vec<Assumptions>) = bounds.unzip();
+            let proof = require(nodes, bounds, &space.unless, Trust::Possible);
+            self.assumptions.add(proof.ok_or(MAY_WRAP.at(inst))?.and(slopes.into_iter().collect()));
+        }
         Ok(())
+    }
+
+    fn space(&self, scope: Option<usize>) -> Space {
+        let mut space = Space::default();
+        for around in self.surroundings(scope) {
+            match around {
+                Around::Loop(counter, count) => {
+                    space.loops.insert(0, (*counter, count.clone().unwrap_or_default()))
+                }
+                Around::Unless(poly) => space.unless.push(poly.clone()),
+                Around::Given(_) => {}
+            }
+        }
+        space
     }
 
     /// Runs `attempt`, and keeps its claims only if it succeeds.
@@ -146,7 +162,17 @@ impl Lifter<'_, '_> {
             return Some((self.affine(args[if passes { 1 } else { 2 }])?.0, true));
         }
         if opcode == Opcode::Select {
-            return self.unwrapped_index(&args);
+            return self
+                .unwrapped_index(&args)
+                .or_else(|| Some((self.selected_index(&args)?, false)));
+        }
+        if matches!(opcode, Opcode::Band | Opcode::Urem | Opcode::Srem) {
+            self.is_in_ring(self.scope).then_some(())?;
+            let swapped = opcode == Opcode::Band && self.nodes[args[0]].fixed;
+            let (operand, bound) = (args[usize::from(swapped)], args[usize::from(!swapped)]);
+            let (poly, guarded) = self.affine(operand)?;
+            let index = self.wrapped_index(opcode, (poly, self.nodes[id].ty), bound)?;
+            return Some((index, guarded));
         }
         let (a, guarded) = self.affine(*args.first()?)?;
         let from = self.nodes[args[0]].ty;
@@ -239,7 +265,7 @@ impl Lifter<'_, '_> {
     }
 
     /// The true value of a number of type `ty` that `poly` gives modulo its width.
-    fn exact(&mut self, poly: Poly, ty: Type, signed: bool) -> Poly {
+    pub(super) fn exact(&mut self, poly: Poly, ty: Type, signed: bool) -> Poly {
         let max = mask(ty.bits()) as i64;
         let poly = if signed || ty == I64 { poly } else { self.rebase(poly, ty) };
         match (ty == I64, signed) {
@@ -343,21 +369,95 @@ impl Lifter<'_, '_> {
             self.claim_within(&distance, 1, (mask(ty.bits()) >> 1).min(FAR as u64) as i64);
             return Some(());
         }
-        let nodes = &mut self.nodes;
-        let parts = match nodes.plain(cond)? {
-            (Opcode::Band, &[a, b]) => [a, b],
-            (Opcode::Bxor, &[inner, one]) if nodes.constant(one) == Some(1) => {
-                match nodes.plain(inner)? {
-                    (Opcode::Bor, &[a, b]) => [a, b].map(|part| nodes.not(part)),
-                    _ => return None,
-                }
+        if let Some(margin) = self.try_claims(|lifter| lifter.quotient_margin(cond)) {
+            self.claim(margin);
+            return Some(());
+        }
+        match self.connective(cond)? {
+            (Opcode::Band, parts) => {
+                parts.into_iter().try_for_each(|part| self.assume_true(part, depth.checked_sub(1)?))
             }
+            _ => {
+                let (scope, inst) = (self.scope, self.inst);
+                let clauses = self.clauses(cond, 6)?;
+                self.choices.extend(clauses.into_iter().map(|clause| (clause, scope, inst)));
+                Some(())
+            }
+        }
+    }
+
+    /// A polynomial that is not negative exactly when `x >> k` is below a bound, as the index of a
+    /// bitmap's word must be.
+    fn quotient_margin(&mut self, cond: NodeId) -> Option<Poly> {
+        let Kind::Apply(Op::Icmp(cc), args) = self.nodes[cond].kind.clone() else { return None };
+        let (index, length) = match cc {
+            IntCC::UnsignedLessThan => (args[0], args[1]),
+            IntCC::UnsignedGreaterThan => (args[1], args[0]),
             _ => return None,
         };
-        parts.into_iter().try_for_each(|part| {
-            self.nodes.is_boolean(part).then_some(())?;
-            self.assume_true(part, depth.checked_sub(1)?)
-        })
+        let (Opcode::Ushr, &[whole, by]) = self.nodes.plain(index)? else { return None };
+        let (by, ty) =
+            (self.nodes.constant(by).filter(|by| (1..8).contains(by))?, self.nodes[index].ty);
+        let (whole, length) = (self.affine(whole)?.0, self.affine(length)?.0);
+        let (whole, length) = (self.exact(whole, ty, false), self.exact(length, ty, false));
+        Some(&(&(&length * (1 << by)) - &whole) + -i64::from(!waived("margin-quotient")))
+    }
+
+    /// A condition as the `band` or the `bor` of two others.
+    fn connective(&mut self, cond: NodeId) -> Option<(Opcode, [NodeId; 2])> {
+        let nodes = &mut self.nodes;
+        let (inner, negated) = match nodes.plain(cond)? {
+            (Opcode::Bxor, &[inner, one]) if nodes.constant(one) == Some(1) => (inner, true),
+            _ => (cond, false),
+        };
+        let (opcode @ (Opcode::Band | Opcode::Bor), &[a, b]) = nodes.plain(inner)? else {
+            return None;
+        };
+        (nodes.is_boolean(a) && nodes.is_boolean(b)).then_some(())?;
+        let dual = if opcode == Opcode::Band { Opcode::Bor } else { Opcode::Band };
+        Some(if negated { (dual, [a, b].map(|part| nodes.not(part))) } else { (opcode, [a, b]) })
+    }
+
+    /// Clauses that imply `cond`, as a test that an address lies in one of several regions has.
+    fn clauses(&mut self, cond: NodeId, depth: u32) -> Option<Vec<Clause>> {
+        let fixed = self.nodes[cond].fixed.then(|| &self.nodes.symbol(cond) + -1);
+        if let Some(margin) = fixed.or_else(|| self.try_claims(|lifter| lifter.margin(cond, true)))
+        {
+            return Some(vec![[margin].into_iter().collect()]);
+        }
+        let (opcode, [a, b]) = self.connective(cond)?;
+        let depth = depth.checked_sub(1)?;
+        let (a, b) = (self.clauses(a, depth)?, self.clauses(b, depth)?);
+        let all: Vec<Clause> = if opcode == Opcode::Band && !waived("check-needs-both") {
+            [a, b].concat()
+        } else {
+            let either = |a: &Clause, b: &Clause| a.iter().chain(b).cloned().collect();
+            a.iter().flat_map(|a| b.iter().map(move |b| either(a, b))).collect()
+        };
+        (all.len() <= MAX_CLAUSES).then_some(all)
+    }
+
+    /// Claims that a check passes or is not reached, if branches on the counters lead to it and it
+    /// has a block to itself. That is how a test of several regions is written with branches.
+    pub(super) fn assume_where_reached(&mut self, cond: NodeId, truth: bool) -> bool {
+        let (func, nodes) = (self.shape.func, &mut self.nodes);
+        let counts = |cond: &&NodeId| !nodes[**cond].data && !nodes[**cond].fixed;
+        let leading: Vec<NodeId> = self.conditions.iter().filter(counts).copied().collect();
+        let accesses = |inst| {
+            let opcode = func.dfg.insts[inst].opcode();
+            opcode.can_load() || opcode.can_store()
+        };
+        let block = func.layout.inst_block(self.inst).filter(|_| !leading.is_empty());
+        if block.is_none_or(|block| func.layout.block_insts(block).any(accesses)) {
+            return false;
+        }
+        let cond = nodes.truth(cond);
+        let passes = if truth { cond } else { nodes.not(cond) };
+        let excused = leading.into_iter().fold(passes, |excused, reached| {
+            let skipped = nodes.not(reached);
+            nodes.binary(Opcode::Bor, excused, skipped)
+        });
+        self.assume(excused, true)
     }
 
     /// The first value of `counter` for which `stays` is false, as a polynomial that dependence

@@ -5,6 +5,8 @@
 //! the original runs, and stops where it always did. A nest is refused if it might do much work
 //! that the original skips, since nothing would pay for that.
 //!
+//! *Meters.* A [cell](super::cells) that is compared with a limit and traps is treated like fuel.
+//!
 //! *Polls.* A copy of the outermost loop's poll runs before the guard, so whatever its handler does
 //! to memory comes first. A nest that may run longer than [`POLL_CYCLES`] runs in strips of that loop,
 //! with the poll and the guard before each. A strip is a range of the whole loop's iterations, so
@@ -20,10 +22,11 @@ use crate::ir::effects::Effect;
 use crate::ir::fold::{constant, is_word};
 use crate::ir::{defining_block, defining_inst};
 use crate::mutants::{legal, waived};
-use crate::nest::form::nodes::{MAX_COUNT, NodeId};
+use crate::nest::form::build::is_signed;
+use crate::nest::form::nodes::{Kind, MAX_COUNT, NodeId, Op};
 use crate::nest::form::tree::{Loop, Stmt, Var};
 use crate::nest::prove::{Space, Trust, claim, greatest};
-use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Block, FuncRef, Inst, InstructionData, Opcode, Value};
 
@@ -36,6 +39,14 @@ const POLL_CYCLES: i64 = 1 << 23;
 pub enum Interrupt {
     Fuel(Value),
     Poll { load: Inst },
+}
+
+/// A check that passes if `value cc limit`, where the value is that of a meter.
+pub struct MeterCheck {
+    cell: usize,
+    value: NodeId,
+    cc: IntCC,
+    limit: NodeId,
 }
 
 /// The poll that a loop starts with, in a form that can be copied in front of it.
@@ -182,42 +193,123 @@ impl Lifter<'_, '_> {
         Some(total)
     }
 
-    /// The variable that `node` was read from, and the most that has been added since.
-    fn charged(&mut self, node: NodeId) -> Option<(Var, i64)> {
+    /// The variable that `node` was read from, and the most that it has moved since: up if
+    /// `direction` is 1, and down if it is -1.
+    fn charged(&mut self, node: NodeId, direction: i64) -> Option<(Var, i64)> {
         let (data, added) = self.nodes.split(node);
-        let (least, most) = self.nodes.interval(&added);
-        // Subtracting could wrap a full tank round to empty.
+        let (least, most) = self.nodes.interval(&(&added * direction));
+        // Moving the other way could wrap a full tank round to empty.
         (least >= 0 && most < 1 << 32).then_some((*self.reads.get(&data?)?, most as i64))
+    }
+
+    /// The first value of the variable that `checks` test, and the most that it can have moved at
+    /// any of them. `body` starts with the root loop.
+    fn spent(
+        &mut self,
+        checks: &[NodeId],
+        direction: i64,
+        [before, body]: [&[Stmt]; 2],
+    ) -> Option<(NodeId, Poly)> {
+        let fuel = self.charged(*checks.first()?, direction)?.0;
+        let of_fuel = |lifter: &mut Self, node| {
+            lifter.charged(node, direction).filter(|charge| charge.0 == fuel).map(|charge| charge.1)
+        };
+        let ahead =
+            checks.iter().try_fold(0, |most, &check| Some(of_fuel(self, check)?.max(most)))?;
+        let total = self.worst(body, &Space::default(), &|lifter, stmt| match *stmt {
+            Stmt::Set(var, value) if var == fuel => of_fuel(lifter, value),
+            _ => Some(0),
+        })?;
+        let start = before.iter().find_map(|stmt| match *stmt {
+            Stmt::Set(var, start) if var == fuel => Some(start),
+            _ => None,
+        })?;
+        Some((start, &total + ahead))
+    }
+
+    fn check_charged(&self, body: &[Stmt]) -> Lift<()> {
+        let charged = is_charged(&self.nodes, self.target, body, &self.assumptions);
+        if legal("fuel-pays-for-work", charged) { Ok(()) } else { Err(UNCHARGED.note()) }
     }
 
     /// Guards that no fuel check in `body`, which starts with the root loop, can fire.
     pub(super) fn guard_fuel(&mut self, before: &[Stmt], body: &[Stmt]) -> Lift<()> {
         let checks = std::mem::take(&mut self.fuel_checks);
         let Some(&first) = checks.first() else { return Ok(()) };
-        let need = (|| {
-            let fuel = self.charged(first).filter(|_| self.nodes[first].ty == I64)?.0;
-            let of_fuel = |lifter: &mut Self, node| {
-                lifter.charged(node).filter(|charge| charge.0 == fuel).map(|charge| charge.1)
-            };
-            let ahead =
-                checks.iter().try_fold(0, |most, &check| Some(of_fuel(self, check)?.max(most)))?;
-            let total = self.worst(body, &Space::default(), &|lifter, stmt| match *stmt {
-                Stmt::Set(var, value) if var == fuel => of_fuel(lifter, value),
-                _ => Some(0),
-            })?;
-            let start = before.iter().find_map(|stmt| match *stmt {
-                Stmt::Set(var, start) if var == fuel => Some(start),
-                _ => None,
-            })?;
+        let spent = self.spent(&checks, 1, [before, body]).filter(|_| self.nodes[first].ty == I64);
+        let need = spent.map(|(start, spent)| {
             let start = self.nodes.symbol(start);
             let start = self.nodes.combine(Opcode::Smax, &start, &Poly::constant(-PLENTY));
-            Some(&-&(&start + &total) + (-1 - ahead))
-        })();
+            &-&(&start + &spent) + -1
+        });
         if !need.is_some_and(|need| waived("fuel-is-enough") || self.guard(&need)) {
             return Err(FUEL_SHAPE.note());
         }
-        let charged = is_charged(&self.nodes, self.target, body, &self.assumptions);
-        if legal("fuel-pays-for-work", charged) { Ok(()) } else { Err(UNCHARGED.note()) }
+        self.check_charged(body)
+    }
+
+    /// Leaves it to [`guard_meters`](Self::guard_meters) that `cond` is `truth`, if it tests a meter.
+    pub(super) fn skip_meter_check(&mut self, cond: NodeId, truth: bool) -> bool {
+        let check = (0..self.held.len()).find_map(|cell| {
+            let nodes = &mut self.nodes;
+            let points = nodes.split(self.held[cell].value).0;
+            let cond = nodes.truth(cond);
+            let Kind::Apply(Op::Icmp(cc), args) = nodes[cond].kind.clone() else { return None };
+            let cc = if truth { cc } else { cc.complement() };
+            let sides = [(args[0], cc, args[1]), (args[1], cc.swap_args(), args[0])];
+            let (value, cc, limit) = sides.into_iter().find(|&(value, _, limit)| {
+                points.is_some() && nodes.split(value).0 == points && nodes[limit].fixed
+            })?;
+            self.counts.cells[cell].is_meter.then_some(MeterCheck { cell, value, cc, limit })
+        });
+        // The guard cannot test this until it has every count, so no load may rest on it.
+        self.sure &= check.is_none();
+        check.map(|check| self.meter_checks.push(check)).is_some()
+    }
+
+    /// Guards that no check of a meter in `body` can fail.
+    pub(super) fn guard_meters(&mut self, before: &[Stmt], body: &[Stmt]) -> Lift<()> {
+        let checks = std::mem::take(&mut self.meter_checks);
+        for cell in 0..self.held.len() {
+            let own: Vec<&MeterCheck> = checks.iter().filter(|check| check.cell == cell).collect();
+            if !own.is_empty() {
+                self.guard_meter(cell, &own, [before, body]).ok_or(FUEL_SHAPE.note())?;
+            }
+        }
+        if checks.is_empty() { Ok(()) } else { self.check_charged(body) }
+    }
+
+    fn guard_meter(
+        &mut self,
+        cell: usize,
+        checks: &[&MeterCheck],
+        parts: [&[Stmt]; 2],
+    ) -> Option<()> {
+        use IntCC::*;
+        let direction = self.counts.cells[cell].direction(self.shape)?;
+        let values: Vec<NodeId> = checks.iter().map(|check| check.value).collect();
+        let (start, spent) = self.spent(&values, direction, parts)?;
+        checks.iter().try_for_each(|&&MeterCheck { cc, limit, .. }| {
+            let (high, low, cc) =
+                if direction < 0 { (start, limit, cc) } else { (limit, start, cc.swap_args()) };
+            let strict = match cc.unsigned() {
+                UnsignedGreaterThan => !waived("meter-strict"),
+                UnsignedGreaterThanOrEqual => false,
+                _ => return None,
+            };
+            let (extension, lesser) = match is_signed(cc) {
+                true => (Opcode::Sextend, Opcode::Smin),
+                false => (Opcode::Uextend, Opcode::Umin),
+            };
+            let [high, low] = [high, low].map(|node| {
+                let is_wide = self.nodes[node].ty == I64;
+                let wide = if is_wide { node } else { self.nodes.unary(extension, I64, node) };
+                self.nodes.constant(wide).map_or(wide.poly(), Poly::constant)
+            });
+            let high = self.nodes.combine(lesser, &high, &Poly::constant(PLENTY));
+            let room = &(&(&high - &low) - &spent) + -i64::from(strict);
+            (self.guard(&low) && (waived("meter-is-enough") || self.guard(&room))).then_some(())
+        })
     }
 
     /// Has the guard check that a fixed polynomial is not negative, unless it never could.

@@ -4,8 +4,9 @@
 //! the test once more, so every lifted loop runs its whole body a known number of times.
 
 use super::exact::Around;
+use super::rings::Rings;
 use super::values::IMPORT_DEPTH;
-use super::{Frame, INNER_EXIT, Lift, Lifter, UNCOUNTED};
+use super::{Frame, INNER_EXIT, Lift, Lifter, MAY_WRAP, UNCOUNTED};
 use crate::analysis::flow::LoopId;
 use crate::analysis::poly::Poly;
 use crate::facts::LoopHint;
@@ -29,7 +30,7 @@ const USUAL_TRIPS: f32 = 100.0;
 
 /// How a parameter of the header is represented.
 #[derive(Clone, Copy)]
-enum Param {
+pub(super) enum Param {
     /// As this function of the counter.
     Counted(NodeId),
     Carried(Var),
@@ -59,11 +60,14 @@ impl Lifter<'_, '_> {
         }
         let counter = self.nodes.counter();
         let counted = self.counters(id, counter, &starts);
+        let wrapping = self.wrapping_params(id, counter, &starts, &counted);
         let mut params = SmallVec::<[Param; 8]>::new();
         let mut taken = SmallVec::<[Var; 8]>::new();
         for (param, &start) in func.dfg.block_params(header).iter().zip(&starts) {
-            params.push(match counted.iter().find(|entry| entry.0 == *param) {
-                Some(entry) => Param::Counted(entry.1),
+            let wraps = wrapping.iter().find(|entry| entry.0 == params.len()).map(|entry| entry.1);
+            let counts = counted.iter().find(|entry| entry.0 == *param).map(|entry| entry.1);
+            params.push(match counts.or(wraps) {
+                Some(node) => Param::Counted(node),
                 None => {
                     let start = if polled { self.at_guard(*param, start) } else { start };
                     let var = self.var_for(&[start], &mut taken);
@@ -73,6 +77,8 @@ impl Lifter<'_, '_> {
                 }
             });
         }
+
+        params.extend(self.cell_params(id, counter, &mut taken, out));
 
         let outside = self.scope;
         let at_bottom = test.is_some_and(|test| self.shape.goes_straight_back(id, test.sibling()));
@@ -87,9 +93,18 @@ impl Lifter<'_, '_> {
         };
         let scope = self.enter(Around::Loop(counter, count));
         let mut body = Vec::new();
-        let current = self.read(&params, &mut Rewrite::default(), &mut body);
+        if self.screened.wraps {
+            self.rings = Some(Rings::new(scope, counter));
+        }
+        let mut current = self.read(&params, &mut Rewrite::default(), &mut body);
+        self.hold(&mut current);
         let frame = Frame { id, test, last_part: false, at_bottom, tested: None, weight: 0.0 };
-        let (nexts, frame) = self.walk_in(frame, current, &mut body)?;
+        let (mut nexts, frame) = self.walk_in(frame, current, &mut body)?;
+        self.check_steps(id, &params[nexts.len()..])?;
+        for &(index, now, step) in &wrapping {
+            self.wrap_param(now, step, nexts[index]).ok_or(MAY_WRAP.note())?;
+        }
+        nexts.extend(self.held());
         self.leave(outside);
         let Around::Loop(_, Some(count)) = &self.scopes[scope].around else {
             return Err(uncounted);
@@ -114,14 +129,26 @@ impl Lifter<'_, '_> {
             scale: 1.0,
             is_remainder: false,
         };
-        let strip = if is_root && self.polls > 0 { self.strip(&lifted)? } else { None };
+        let mut strip = if is_root && self.polls > 0 { self.strip(&lifted)? } else { None };
+        if self.screened.wraps {
+            let (done, length) = strip.unwrap_or_else(|| (self.nodes.resumed(0), count.clone()));
+            (strip, self.left) = (Some((done, self.until_wrap(length)?)), Some(count.clone()));
+        }
+        // Counters that start from the guard's parameters have no need to count on.
+        let before = strip.as_ref().filter(|_| !self.under_way).map(|strip| strip.0.poly());
+        let before = before.unwrap_or_default();
         let mut after = Vec::new();
-        let end = strip.as_ref().map_or(count.clone(), |(done, length)| &done.poly() + length);
+        let end = strip.as_ref().map_or(count.clone(), |(_, length)| &before + length);
         let mut at_end = Rewrite::counter(&mut self.nodes, counter, end.clone());
-        let finals = self.read(&params, &mut at_end, &mut after);
+        let mut finals = self.read(&params, &mut at_end, &mut after);
+        for &(index, ..) in &wrapping {
+            let mut at_last = Rewrite::counter(&mut self.nodes, counter, &end + -1);
+            finals[index] = at_last.node(&mut self.nodes, nexts[index]);
+        }
+        let with_cells = finals.clone();
+        self.hold(&mut finals);
         if strip.is_some() {
             let more = self.nodes.compare(IntCC::SignedLessThan, &end, &count);
-            // Counters that start from the guard's parameters have no need to count on.
             let done = if self.under_way { Poly::default() } else { end };
             let args = finals.iter().copied().chain([self.nodes.affine(I64, done)]);
             after.push(Stmt::Exit(more, Leave::Again, args.collect()));
@@ -130,7 +157,7 @@ impl Lifter<'_, '_> {
             (Some(test), Some(args)) if at_bottom => {
                 let carried = params
                     .iter()
-                    .zip(nexts.iter().zip(&finals))
+                    .zip(nexts.iter().zip(&with_cells))
                     .filter(|(param, _)| matches!(param, Param::Carried(_)));
                 let carried: SmallVec<[(NodeId, NodeId); 8]> =
                     carried.map(|(_, (&next, &last))| (next, last)).collect();
@@ -142,7 +169,7 @@ impl Lifter<'_, '_> {
         };
         if let Some((done, length)) = strip {
             let nodes = &mut self.nodes;
-            let mut shift = Rewrite::counter(nodes, counter, &done.poly() + &counter.poly());
+            let mut shift = Rewrite::counter(nodes, counter, &before + &counter.poly());
             edit_bodies(&mut lifted.body, &mut |body| {
                 body.iter_mut().for_each(|stmt| shift.shallow(nodes, stmt));
             });
@@ -227,6 +254,30 @@ impl Lifter<'_, '_> {
             poly.is_small().then(|| (param, self.nodes.affine(self.nodes[start].ty, poly)))
         });
         counted.collect()
+    }
+
+    /// The index of each parameter of the root that seems to wrap round, with its value until it
+    /// does, and its step.
+    fn wrapping_params(
+        &mut self,
+        id: LoopId,
+        counter: NodeId,
+        starts: &[NodeId],
+        counted: &[(Value, NodeId)],
+    ) -> SmallVec<[(usize, NodeId, i64); 2]> {
+        let params = self.shape.func.dfg.block_params(self.shape.flow.loops[id].header);
+        let wraps = self.screened.wraps;
+        let others = params
+            .iter()
+            .enumerate()
+            .filter(|&(_, param)| wraps && counted.iter().all(|entry| entry.0 != *param));
+        let wrapping = others.filter_map(|(index, &param)| {
+            let step = self.shape.ring_step(id, param)?;
+            let poly = self.nodes.poly(starts[index])?.plus_scaled(&counter.poly(), step);
+            self.wraps_param = true;
+            Some((index, self.nodes.affine(self.nodes[starts[index]].ty, poly), step))
+        });
+        wrapping.collect()
     }
 
     /// The parameters' values at this point, with the counter substituted by `at`.

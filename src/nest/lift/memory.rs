@@ -6,16 +6,17 @@
 //! that the guard has checked so far holds.
 
 use super::exact::Around;
+use super::values::IMPORT_DEPTH;
 use super::{BYTE_ORDER, Lift, Lifter, UNSUPPORTED};
 use crate::analysis::poly::Poly;
 use crate::facts::{Extent, Facts, Root, Source};
-use crate::ir::defining_inst;
 use crate::ir::effects::{self, Effect};
 use crate::ir::fold::is_word;
+use crate::ir::{defining_inst, symbol_value};
 use crate::mutants::{legal, waived};
 use crate::nest::depend::{Arrays, independent, never_alias};
-use crate::nest::form::nodes::{FAR, Hoisted, NodeId, Timing};
-use crate::nest::form::tree::{Access, Confine, Stmt, accesses, edit_accesses};
+use crate::nest::form::nodes::{FAR, Hoisted, NodeId, Op, Timing};
+use crate::nest::form::tree::{Access, Confine, Stmt, accesses, any, edit_accesses};
 use crate::nest::prove::Space;
 use crate::pass::Pass;
 use cranelift_codegen::ir::types::{I32, I64};
@@ -44,7 +45,8 @@ impl Lifter<'_, '_> {
         };
         let stored = if extension.is_some() { narrow_type(access.bytes) } else { ty };
         let access = self.access(inst, access, stored)?;
-        let value = self.hoist(&access).unwrap_or_else(|| {
+        let known = self.through_cell(&access, None)?.or_else(|| self.hoist(&access));
+        let value = known.unwrap_or_else(|| {
             let def = self.nodes.def(stored);
             self.sure &= !access.may_fault();
             out.push(Stmt::Load(def, access));
@@ -69,6 +71,7 @@ impl Lifter<'_, '_> {
             value = self.nodes.resize(value, narrow_type(access.bytes));
         }
         let access = self.access(inst, access, self.nodes[value].ty)?;
+        self.through_cell(&access, Some(value))?;
         self.sure &= !access.may_fault();
         self.stored_uncounted |= self.count_unknown();
         out.push(Stmt::Store(value, access));
@@ -117,7 +120,21 @@ impl Lifter<'_, '_> {
             Root::Param(index) => {
                 self.import(*func.dfg.block_params(func.layout.entry_block()?).get(index)?, 0)
             }
+            Root::Value(stated) => {
+                let named = self.unit.named.iter().find(|name| name.0 == stated)?;
+                self.import(named.1, IMPORT_DEPTH)
+            }
+            Root::Symbol(symbol) => {
+                let inst = *self.nullary.get(&(symbol_value(symbol), I64))?;
+                self.nodes.raw(Op::Like(inst), I64, &[])
+            }
         };
+        if source.loads.is_empty()
+            && self.nodes[node].ty.is_int()
+            && self.nodes[node].ty.bits() < 64
+        {
+            node = self.nodes.unary(Opcode::Uextend, I64, node);
+        }
         (self.nodes[node].ty == I64).then_some(())?;
         for &(offset, region) in &source.loads {
             let address = &self.nodes.symbol(node) + i64::from(offset);
@@ -129,11 +146,15 @@ impl Lifter<'_, '_> {
 
     /// Makes symbols of the extents' bases and lengths, so that the nest's own loads find them.
     fn declare_extents(&mut self) {
-        if self.extents.is_none() {
-            let extents = self.shape.effects.facts.extents.iter();
-            let known = extents
-                .map(|(_, extent)| self.source(&extent.base).zip(self.source(&extent.length)));
-            self.extents = Some(known.collect());
+        let extents = &self.shape.effects.facts.extents;
+        self.extents.resize(extents.len(), None);
+        // One that names a symbol is known only once the walk has met that.
+        for (index, (_, extent)) in extents.iter().enumerate() {
+            if self.extents[index].is_none() {
+                let span = self.source(&extent.base).zip(self.source(&extent.length));
+                self.extents[index] =
+                    span.map(|(base, length)| (base, &length * extent.element_bytes.into()));
+            }
         }
     }
 
@@ -182,21 +203,25 @@ impl Lifter<'_, '_> {
     /// Claims that the access is inside its region's extent, and decides how to confine it.
     fn place_in_extent(&mut self, access: &mut Access, guarded: bool) {
         let facts = self.shape.effects.facts;
-        let known = facts.extents.iter().zip(self.extents.iter().flatten());
+        let known = facts.extents.iter().zip(&self.extents);
         let ours = known
             .filter(|(extent, _)| extent.0 == access.flags.alias_region() && access.slot.is_none());
         let ours: Vec<(&Extent, &(Poly, Poly))> =
             ours.filter_map(|(extent, span)| Some((&extent.1, span.as_ref()?))).collect();
-        let based = ours
-            .iter()
-            .find(|(_, span)| span.0.as_symbol().is_some_and(|base| access.offset.mentions(base)));
+        let is_based = |base: &Poly| {
+            base.as_constant().is_none()
+                && base.symbols().all(|symbol| access.offset.mentions(symbol))
+        };
+        let based = ours.iter().filter(|(_, span)| is_based(&span.0));
+        let based = based.min_by_key(|(_, span)| (&access.offset - &span.0).constant_term() as u64);
         let only = ours.first().filter(|_| ours.len() == 1 && access.may_fault());
         if !facts.drop_spectre_guards && (guarded || ours.iter().any(|(extent, _)| extent.sandbox))
         {
-            access.confine = match based {
-                Some((extent, span)) if extent.sandbox && extent.guard_bytes >= MIN_GUARD_BYTES => {
-                    let base = NodeId::of(span.0.as_symbol().expect("it was found by its symbol"));
-                    Confine::ToBase { base, guard_bytes: extent.guard_bytes }
+            access.confine = match based
+                .and_then(|(extent, span)| Some((extent, span.0.as_symbol()?)))
+            {
+                Some((extent, base)) if extent.sandbox && extent.guard_bytes >= MIN_GUARD_BYTES => {
+                    Confine::ToBase { base: NodeId::of(base), guard_bytes: extent.guard_bytes }
                 }
                 _ => Confine::ToNull,
             };
@@ -222,19 +247,12 @@ impl Lifter<'_, '_> {
         (access.base.is_none() && is_word(access.ty) && nodes.is_fixed(&access.offset))
             .then_some(())?;
         let address = nodes.affine(I64, access.offset.clone());
-        // An earlier load may have decided that this one runs, and is not yet known to be current.
-        let stale = self.stored_uncounted && !nodes.stages.is_empty();
         if let Some(&known) = self.loaded.get(&(address, access.ty)) {
             return Some(known);
         }
         let wanted =
             self.options.is_enabled(Pass::GuardMemory) && !self.pinned_loads.contains(&access.inst);
-        (wanted && self.steers(access.inst)).then_some(())?;
-        let unconditional =
-            self.surroundings(self.scope).all(|around| matches!(around, Around::Loop(..)));
-        let reached = legal("hoist-sure-to-run", self.sure) && legal("hoist-after-stale", !stale);
-        let safe = access.in_extent && unconditional || access.flags.notrap() && reached;
-        legal("hoist-cannot-fault", safe).then_some(())?;
+        (wanted && self.steers(access.inst) && self.may_hoist(access)).then_some(())?;
         self.watched.push(access.clone());
         Some(self.hoisted(
             &access.offset,
@@ -243,6 +261,21 @@ impl Lifter<'_, '_> {
             Timing::Staged,
             access.confine != Confine::No,
         ))
+    }
+
+    /// Whether the guard can load from the fixed address of an access without faulting.
+    pub(super) fn may_hoist(&self, access: &Access) -> bool {
+        // An earlier load may have decided that this one runs, and is not yet known to be current.
+        let stale = self.stored_uncounted && !self.nodes.stages.is_empty();
+        // Claims about a strip wait for its length, which may need this load.
+        let scopes = self.claims.iter().map(|it| it.1).chain(self.choices.iter().map(|it| it.1));
+        let waiting = self.rings.is_some() && scopes.into_iter().any(|it| self.is_in_ring(it));
+        let unconditional =
+            self.surroundings(self.scope).all(|around| matches!(around, Around::Loop(..)));
+        let reached =
+            legal("hoist-sure-to-run", self.sure && !waiting) && legal("hoist-after-stale", !stale);
+        let safe = access.in_extent && unconditional || access.flags.notrap() && reached;
+        legal("hoist-cannot-fault", safe)
     }
 
     /// Whether an address or a branch of the nest depends on the load.
@@ -304,7 +337,8 @@ pub fn commute_faults(body: &mut [Stmt], facts: &Facts) {
     let anywhere = |access: &Access| {
         access.may_fault() || access.in_extent || access.slot.is_some() || access.flags.can_move()
     };
-    let unshielded = first.is_none() || all.iter().all(|access| anywhere(access.0));
+    let calls = || any(body, |stmt| matches!(stmt, Stmt::Pure(..)));
+    let unshielded = first.is_none() || all.iter().all(|access| anywhere(access.0)) && !calls();
     let commute = facts.faults_are_fatal
         || alike
             && legal("faults-shield-notrap", unshielded)

@@ -5,6 +5,8 @@
 //! not wrap, that enough fuel is left, becomes clauses for the guard, so the lifted nest equals the
 //! original whenever the guard passes.
 
+mod calls;
+mod cells;
 mod conversions;
 mod counts;
 mod exact;
@@ -13,6 +15,7 @@ mod interrupts;
 mod loops;
 mod memory;
 mod ragged;
+mod rings;
 mod screen;
 mod shape;
 mod values;
@@ -20,9 +23,10 @@ mod vectors;
 mod work;
 
 use super::depend::Arrays;
-use super::form::kernel::{Assumptions, Kernel, Savings};
+use super::form::kernel::{Assumptions, Clause, Kernel, Savings};
 use super::form::lanes::{Lanes, rearranges_lanes};
 use super::form::nodes::{Args, FAR, NodeId, Nodes};
+use super::form::rewrite::Rewrite;
 use super::form::tree::{Access, Leave, Stmt, Var};
 use crate::analysis::alias::Aliases;
 use crate::analysis::failure::is_failure;
@@ -30,29 +34,31 @@ use crate::analysis::flow::LoopId;
 use crate::analysis::poly::Poly;
 use crate::ir::edges::Edge;
 use crate::ir::effects::{self, Effect};
-use crate::ir::terminator;
+use crate::ir::{series, terminator};
 use crate::options::Options;
 use crate::pass::Pass;
 use crate::report::{Note, reasons};
 use crate::target::Target;
 use crate::transform::unit::Unit;
+use cells::Held;
 use conversions::safe_conversion;
 use counts::Counts;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Type, Value};
+use cranelift_codegen::ir::{Block, FuncRef, Inst, InstructionData, Opcode, Type, Value};
 use exact::{Around, Scope};
-use interrupts::Interrupt;
 pub use interrupts::Poll;
+use interrupts::{Interrupt, MeterCheck};
+use rings::Rings;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use screen::INNER_IRREGULAR;
+use screen::Screened;
 use shape::Shape;
 use smallvec::SmallVec;
 
 reasons! {
     pub UNCOUNTED "not-counted" "the number of iterations is not known when the loop starts";
-    CALL "has-call" "the loop makes a call, or an atomic or shared access",
-        hint "inline the callee; for a fuel check or a poll, state `fuel-check` or `poll`";
-    UNSUPPORTED "unsupported-instruction" "the nest tier does not model an instruction of the loop";
+    UNSUPPORTED "unsupported-instruction" "the nest tier does not model the loop's {op}";
+    SHARED "shared-access" "the loop's {op} is of memory that another thread may use";
     BYTE_ORDER "byte-order" "an access is not in the target's byte order";
     TOO_COMPLEX "too-complex" "the loop's expressions or branches are nested too deeply";
     INNER_EXIT "inner-loop-breaks" "an inner loop can end early";
@@ -92,6 +98,8 @@ pub struct Prelude {
     pub poll: Option<Poll>,
     /// If the nest runs in strips, the number of the root's iterations before this one.
     pub resumed: Option<NodeId>,
+    /// If the strips end where an index wraps, the number of iterations that are left.
+    pub left: Option<Poly>,
 }
 
 /// A loop that the walk is in.
@@ -117,15 +125,23 @@ struct Lifter<'n, 'a> {
     lanes: Lanes,
     assumptions: Assumptions,
     root: LoopId,
+    screened: Screened,
+    /// Whether iterations may have run before the guard, so that the root's starts are not known.
     under_way: bool,
     ragged: bool,
     resumed: Option<NodeId>,
+    left: Option<Poly>,
+    rings: Option<Rings>,
+    /// Whether a parameter of the root wraps round.
+    wraps_param: bool,
     /// The loads that an earlier attempt hoisted and a store may hit.
     pinned_loads: &'n [Inst],
     /// The instruction being lifted.
     inst: Inst,
     env: FxHashMap<Value, NodeId>,
     nullary: FxHashMap<(InstructionData, Type), Inst>,
+    /// The first call of each callee that has no effect, which stands for the others.
+    callees: FxHashMap<FuncRef, Inst>,
     frames: Vec<Frame>,
     /// What holds in the arms of the branches that the walk is in.
     conditions: Vec<NodeId>,
@@ -137,6 +153,8 @@ struct Lifter<'n, 'a> {
     scopes: Vec<Scope>,
     scope: Option<usize>,
     claims: Vec<(Poly, Option<usize>, Inst)>,
+    /// Claims with alternatives, one of which must hold in all iterations.
+    choices: Vec<(Clause, Option<usize>, Inst)>,
     affine: FxHashMap<NodeId, Option<(Poly, bool)>>,
     /// How many more entries of `affine` may be worked out.
     derivations: usize,
@@ -149,31 +167,56 @@ struct Lifter<'n, 'a> {
     sure: bool,
     /// Whether a store was met in a loop whose count was not yet known.
     stored_uncounted: bool,
-    extents: Option<Vec<Option<(Poly, Poly)>>>,
+    extents: Vec<Option<(Poly, Poly)>>,
     loaded: FxHashMap<(NodeId, Type), NodeId>,
     watched: Vec<Access>,
     steering: Option<FxHashSet<Inst>>,
+    /// One for each of the cells that `counts` has.
+    held: Vec<Held>,
+    first_values: Rewrite,
 
     fuel_checks: Vec<NodeId>,
+    meter_checks: Vec<MeterCheck>,
     polls: usize,
     poll: Option<Poll>,
 }
 
 /// Lifts the nest under `root`. If it is a search, the guard will come after `warm_up` iterations.
-pub fn lift(unit: &Unit, root: LoopId, warm_up: impl FnOnce() -> u32) -> Lift<Lifted> {
+pub fn lift(unit: &Unit, root: LoopId, warm_up: impl Fn() -> u32) -> Lift<Lifted> {
+    let mut guessed = false;
+    let lifted = attempt(unit, root, &warm_up, Some(&mut guessed)).or_else(|first| match guessed {
+        // A counter in memory that a store may hit is why the loop has no count.
+        true => attempt(unit, root, &warm_up, None)
+            .map_err(|second| if second.reason == &UNCOUNTED { first } else { second }),
+        false => Err(first),
+    });
+    lifted.map_err(|note| note.naming(unit.func))
+}
+
+/// With `guessed`, it takes cells to count and indices to wrap where they seem to, and says if any did.
+fn attempt(
+    unit: &Unit,
+    root: LoopId,
+    warm_up: &impl Fn() -> u32,
+    guessed: Option<&mut bool>,
+) -> Lift<Lifted> {
     const MAX_ATTEMPTS: usize = 3;
     let shape = Shape { func: unit.func, flow: unit.flow, effects: unit.effects };
     let mut counts = Counts::new(shape, unit.scev());
-    let size = screen::screen(shape, &mut counts, root, unit.options)?;
-    let warm_up = if counts.is_search(root) { warm_up() } else { 0 };
+    let screened = screen::screen(shape, &mut counts, root, unit.options, guessed.is_some())?;
+    guessed.into_iter().for_each(|it| *it = screened.wraps || !counts.cells.is_empty());
+    let (size, warm_up) = (screened.size, if counts.is_search(root) { warm_up() } else { 0 });
     let aliases = Aliases::new(shape.func, shape.flow, shape.effects);
     let (mut pinned_loads, mut ragged) = (Vec::new(), false);
     for _ in 0..MAX_ATTEMPTS {
-        let mut lifter = Lifter::new(unit, &mut counts, &aliases, root, &pinned_loads);
+        let mut lifter = Lifter::new(unit, &mut counts, &aliases, (root, screened), &pinned_loads);
         lifter.nodes.reserve(size);
         lifter.nodes.reassociates = unit.effects.facts.reassociate_floats;
         lifter.env.reserve(2 * size);
-        (lifter.under_way, lifter.ragged) = (warm_up > 0, ragged);
+        lifter.ragged = ragged;
+        // Each strip loads the cells again, so the other counters must start afresh too.
+        let reloads = lifter.poll.is_some() && !lifter.counts.cells.is_empty();
+        lifter.under_way = warm_up > 0 || screened.wraps || reloads;
         (lifter.budget, lifter.derivations) = (4 * size + 64, 32 * size);
         match lifter.lift_root(size, warm_up) {
             Ok(Ok(lifted)) => return Ok(lifted),
@@ -193,7 +236,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
         unit: &'a Unit<'a>,
         counts: &'n mut Counts<'a>,
         aliases: &'n Aliases<'n>,
-        root: LoopId,
+        (root, screened): (LoopId, Screened),
         pinned_loads: &'n [Inst],
     ) -> Self {
         let shape = Shape { func: unit.func, flow: unit.flow, effects: unit.effects };
@@ -208,13 +251,18 @@ impl<'n, 'a> Lifter<'n, 'a> {
             lanes: Lanes::default(),
             assumptions: Assumptions::default(),
             root,
+            screened,
             under_way: false,
             ragged: false,
             resumed: None,
+            left: None,
+            rings: None,
+            wraps_param: false,
             pinned_loads,
             inst: terminator(shape.func, shape.flow.loops[root].header),
             env: FxHashMap::default(),
             nullary: FxHashMap::default(),
+            callees: FxHashMap::default(),
             frames: Vec::new(),
             conditions: Vec::new(),
             budget: 0,
@@ -222,6 +270,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
             scopes: Vec::new(),
             scope: None,
             claims: Vec::new(),
+            choices: Vec::new(),
             affine: FxHashMap::default(),
             derivations: 0,
             bases: FxHashMap::default(),
@@ -229,11 +278,14 @@ impl<'n, 'a> Lifter<'n, 'a> {
             counted_by_evolution: false,
             sure: true,
             stored_uncounted: false,
-            extents: None,
+            extents: Vec::new(),
             loaded: FxHashMap::default(),
             watched: Vec::new(),
             steering: None,
+            held: Vec::new(),
+            first_values: Rewrite::default(),
             fuel_checks: Vec::new(),
+            meter_checks: Vec::new(),
             polls: 0,
             poll: shape.leading_poll(root),
         }
@@ -243,18 +295,23 @@ impl<'n, 'a> Lifter<'n, 'a> {
     fn lift_root(mut self, size: usize, warm_up: u32) -> Lift<Result<Lifted, Vec<Inst>>> {
         let starts = self.args(self.shape.flow.entry(self.root))?;
         let mut body = Vec::new();
+        self.start_cells();
         let (target, mut args) = self.lift_loop(self.root, starts, &mut body)?;
         let exports_vector = args.iter().any(|&arg| self.nodes[arg].ty.is_vector());
         if exports_vector && self.knows_lanes() && rearranges_lanes(&self.nodes, &body) {
             args = self.exported(target, args);
         }
         body.push(self.finish(target, &args));
+        self.resolve_cells(&mut body)?;
         memory::commute_faults(&mut body, self.shape.effects.facts);
-        let arrays = Arrays::find(&mut self.nodes, &mut body);
+        let mut arrays = Arrays::find(&mut self.nodes, &mut body);
+        if self.guard_cells(&arrays, &mut body)? {
+            arrays = Arrays::find(&mut self.nodes, &mut body);
+        }
         let savings = Savings {
             checks: self.checks_removed as u64,
-            accesses: self.watched.len() as u64,
-            interrupts: (self.fuel_checks.len() + self.polls) as u64,
+            accesses: (self.watched.len() + self.held.len()) as u64,
+            interrupts: (self.fuel_checks.len() + self.meter_checks.len() + self.polls) as u64,
             ..Savings::default()
         };
         let clobbered = self.clobbered_loads(&arrays);
@@ -264,8 +321,9 @@ impl<'n, 'a> Lifter<'n, 'a> {
         self.settle_claims()?;
         let (before, rest) = body.split_at(body.iter().position(Stmt::has_loop).unwrap_or(0));
         self.guard_fuel(before, rest)?;
+        self.guard_meters(before, rest)?;
         let kernel = Kernel { body, assumptions: self.assumptions, savings };
-        let prelude = Prelude { warm_up, poll: self.poll, resumed: self.resumed };
+        let prelude = Prelude { warm_up, poll: self.poll, resumed: self.resumed, left: self.left };
         let Lifter { nodes, counted_by_evolution, ragged, .. } = self;
         Ok(Ok(Lifted { nodes, kernel, arrays, prelude, size, counted_by_evolution, ragged }))
     }
@@ -366,7 +424,13 @@ impl<'n, 'a> Lifter<'n, 'a> {
                 }
             }
             (Effect::Check, data) => self.check(inst, data, out)?,
-            _ => return Err(CALL.at(inst)),
+            (_, data) if data.opcode().is_call() => [self.call(inst, out)?].into_iter().collect(),
+            _ => {
+                let flags = series::flags(self.shape.func, inst);
+                let shared =
+                    flags.is_some_and(|it| self.shape.effects.is_shared(it.alias_region()));
+                return Err(if shared { SHARED.at(inst) } else { UNSUPPORTED.at(inst) });
+            }
         };
         let hoistable = !results.is_empty()
             && !dfg.insts[inst].opcode().can_load()
@@ -406,6 +470,9 @@ impl<'n, 'a> Lifter<'n, 'a> {
                 if let Some(pure) = safe_conversion(&mut self.nodes, conversion, &self.conditions) {
                     return Ok([pure].into_iter().collect());
                 }
+                if let Some(pure) = self.ring_remainder(data.opcode(), &args) {
+                    return Ok([pure].into_iter().collect());
+                }
                 let def = self.nodes.def(ty);
                 out.push(Stmt::Checked(def, inst, args));
                 self.sure = false;
@@ -421,7 +488,11 @@ impl<'n, 'a> Lifter<'n, 'a> {
 
     /// Leaves it to the guard that a check's `cond` is `truth`, if possible.
     fn remove_check(&mut self, cond: NodeId, truth: bool) -> bool {
-        let removed = self.options.is_enabled(Pass::GuardChecks) && self.assume(cond, truth);
+        if self.skip_meter_check(cond, truth) {
+            return true;
+        }
+        let removed = self.options.is_enabled(Pass::GuardChecks)
+            && (self.assume_where_reached(cond, truth) || self.assume(cond, truth));
         self.checks_removed += usize::from(removed);
         // The clause will mention the count, so it cannot be checked before the count is loaded.
         self.sure &= !(removed && self.count_unknown());
@@ -468,7 +539,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
         if self.conditions.len() == MAX_NESTED_BRANCHES {
             return Err(TOO_COMPLEX.at(self.inst));
         }
-        let (outside, sure) = (self.scope, self.sure);
+        let (outside, sure, held) = (self.scope, self.sure, self.held());
         let mut arms = SmallVec::<[(Vec<Stmt>, Args); 2]>::new();
         for arm in 0..2 {
             self.sure = false;
@@ -479,6 +550,8 @@ impl<'n, 'a> Lifter<'n, 'a> {
             if edge.target(func) != join {
                 args = self.walk(edge.target(func), args, join, &mut body)?;
             }
+            args.extend(self.held());
+            self.hold(&mut held.clone());
             arms.push((body, args));
             self.leave(outside);
             self.conditions.pop();
@@ -502,7 +575,10 @@ impl<'n, 'a> Lifter<'n, 'a> {
                 && left
                     .is_none_or(|data| !nodes.depends(data, |node| defined_inside.contains(&node)));
             let shallow = nodes[a].depth.max(nodes[b].depth) < values::MAX_DEPTH;
-            merged.push(if outside && (a == b || nodes[cond].fixed && shallow) {
+            // A branch on the counter may be how an index wraps.
+            let steady =
+                nodes[cond].fixed || self.wraps_param && !nodes[cond].data && left.is_none();
+            merged.push(if outside && (a == b || steady && shallow) {
                 nodes.select(cond, a, b)
             } else {
                 let var = self.var_for(&[a, b], &mut taken);
@@ -513,6 +589,7 @@ impl<'n, 'a> Lifter<'n, 'a> {
         }
         out.push(Stmt::If(cond, then, otherwise));
         out.append(&mut after);
+        self.hold(&mut merged);
         Ok((join, merged))
     }
 

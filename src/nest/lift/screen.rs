@@ -1,14 +1,16 @@
 //! Refuses most loops with one look at each instruction, since lifting costs many times that.
 
+use super::calls::UNBOUNDED;
 use super::counts::Counts;
 use super::shape::Shape;
-use super::{CALL, INNER_EXIT, UNCOUNTED};
+use super::{INNER_EXIT, UNCOUNTED};
 use crate::analysis::failure::is_failure;
 use crate::analysis::flow::LoopId;
 use crate::ir::effects::Effect;
 use crate::options::{Level, Options};
+use crate::pass::Pass;
 use crate::report::{Note, reasons};
-use cranelift_codegen::ir::{InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Opcode, Value};
 use rustc_hash::FxHashSet;
 
 reasons! {
@@ -22,21 +24,38 @@ reasons! {
 const MAX_ACCESSES: usize = 64;
 const MAX_NUMERIC_ACCESSES: usize = 192;
 
-/// The number of instructions in the nest, if it is worth lifting.
+/// What the scan found in a nest that is worth lifting.
+#[derive(Clone, Copy)]
+pub struct Screened {
+    /// The number of instructions.
+    pub size: usize,
+    pub stores: bool,
+    /// Whether it is one loop, with an index that seems to wrap round.
+    pub wraps: bool,
+    pub has_invariant_call: bool,
+}
+
+/// With `guesses`, it also looks for counters in memory and for indices that wrap.
 pub fn screen(
     shape: Shape,
     counts: &mut Counts,
     id: LoopId,
     options: &Options,
-) -> Result<usize, Note> {
+    guesses: bool,
+) -> Result<Screened, Note> {
     let (func, flow, facts) = (shape.func, shape.flow, shape.effects.facts);
-    let mut interrupts = false;
+    let (mut interrupts, mut call) = (false, None);
     for inst in flow.insts(func, id).filter(|&inst| func.dfg.insts[inst].opcode().is_call()) {
-        let known = |callee| facts.fuel_checks.contains(callee) || facts.polls.contains(callee);
-        interrupts = matches!(&func.dfg.insts[inst], InstructionData::Call { func_ref, .. } if known(func_ref));
-        if !interrupts {
-            return Err(CALL.at(inst));
+        match shape.is_handler(inst) {
+            true => interrupts = true,
+            false => call = Some(shape.callee(inst).map(|_| inst)?),
         }
+    }
+    if let Some(call) = call.filter(|_| interrupts) {
+        return Err(UNBOUNDED.at(call));
+    }
+    if guesses && options.is_enabled(Pass::GuardMemory) {
+        counts.cells = shape.cells(id, call.is_none() && options.is_enabled(Pass::Interrupts));
     }
     let innermost = flow.loops[id].height == 1;
     let (mut counted, mut by_lanes) = (true, false);
@@ -44,6 +63,9 @@ pub fn screen(
     let (mut varying, mut data) = (FxHashSet::<Value>::default(), FxHashSet::<Value>::default());
     let (mut size, mut accesses, mut stores, mut checks, mut irregular) =
         (0, 0, false, interrupts, None);
+    // The values that derive from an index that may wrap.
+    let (mut wrapped, mut wraps, mut has_invariant_call) = (FxHashSet::default(), false, false);
+    let rings = guesses && innermost && options.is_enabled(Pass::StrengthReduce);
     for &block in flow.body(id) {
         if let Some(lp) = flow.headed_by(block) {
             let test = counts.exit(lp);
@@ -64,11 +86,17 @@ pub fn screen(
                     && counts.step(lp, param).is_none()
                     && shape.vector_step(lp, param).is_none()
                 {
-                    data.insert(param);
+                    match rings && shape.ring_step(lp, param).is_some() {
+                        true => wrapped.insert(param),
+                        false => data.insert(param),
+                    };
                 }
             }
         } else {
             varying.extend(func.dfg.block_params(block));
+            if !wrapped.is_empty() {
+                wrapped.extend(func.dfg.block_params(block));
+            }
         }
         for inst in func.layout.block_insts(block) {
             let (opcode, args) = (func.dfg.insts[inst].opcode(), func.dfg.inst_args(inst));
@@ -83,6 +111,7 @@ pub fn screen(
             );
             if !args.iter().any(|arg| varying.contains(arg)) {
                 stores |= opcode.can_store();
+                has_invariant_call |= opcode.is_call();
                 continue;
             }
             if opcode.can_load() || opcode.can_store() {
@@ -92,9 +121,14 @@ pub fn screen(
                 };
                 (accesses, stores) = (accesses + 1, stores | opcode.can_store());
                 irregular = irregular.or(data.contains(&access.address).then_some(inst));
+                wraps |= wrapped.contains(&access.address) && !data.contains(&access.address);
+            } else if rings && shape.may_wrap(inst, options.forced())
+                || !wrapped.is_empty() && args.iter().any(|arg| wrapped.contains(arg))
+            {
+                wrapped.extend(func.dfg.inst_results(inst));
             }
             varying.extend(func.dfg.inst_results(inst));
-            if opcode.can_load() || args.iter().any(|arg| data.contains(arg)) {
+            if opcode.can_load() || opcode.is_call() || args.iter().any(|arg| data.contains(arg)) {
                 data.extend(func.dfg.inst_results(inst));
             }
         }
@@ -105,15 +139,17 @@ pub fn screen(
     } else {
         MAX_ACCESSES
     };
+    let wraps = wraps && counts.exit(id).is_some_and(|test| counts.tests_counters(id, test));
+    let screened = Screened { size, stores, wraps, has_invariant_call };
     match irregular {
         _ if accesses > budget => Err(TOO_MANY.with(accesses as u64, budget as u64)),
-        _ if options.forced() => Ok(size),
+        _ if options.forced() => Ok(screened),
         _ if !counted && accesses == 0 => Err(UNCOUNTED.note()),
         // Rows reached through a table can be reordered only if nothing is stored.
         Some(inst) if !innermost && stores => Err(INNER_IRREGULAR.at(inst)),
         Some(inst) if innermost && !checks && options.level < Level::Numeric => {
             Err(IRREGULAR.at(inst))
         }
-        _ => Ok(size),
+        _ => Ok(screened),
     }
 }

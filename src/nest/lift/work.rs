@@ -72,7 +72,7 @@ impl Meter<'_> {
                     }
                     _ => SCATTERED_ACCESS,
                 },
-                (Stmt::Checked(..), _) => CHECKED_OPERATION,
+                (Stmt::Checked(..) | Stmt::Pure(..), _) => CHECKED_OPERATION,
                 (Stmt::Get(..) | Stmt::Set(..), _) => 0.0,
                 _ => 1.0,
             };

@@ -196,6 +196,10 @@ impl<'a> Text<'a> {
                 let value = self.apply(Op::Like(*inst), self.nodes[*def].ty, args);
                 format!("{} = {value}  ; may trap", self.node(*def))
             }
+            Stmt::Pure(def, inst, args) => {
+                let value = self.apply(Op::Like(*inst), self.nodes[*def].ty, args);
+                format!("{} = {value}", self.node(*def))
+            }
             Stmt::Trap(cond, code, _) => format!("trap {code} if {}", self.node(*cond)),
             Stmt::Exit(cond, leave, args) => {
                 let target = match leave {

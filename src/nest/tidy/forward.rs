@@ -111,6 +111,15 @@ impl Forwarder<'_> {
                     }
                     self.drop_overwritten(scope, body, access);
                 }
+                Stmt::Pure(def, callee, args) if scope.is_some() => {
+                    let same = |earlier: &&Stmt| matches!(earlier, Stmt::Pure(_, inst, own) if inst == callee && own == args);
+                    if let Some(value) =
+                        body.iter().rev().take(WINDOW).find(same).and_then(Stmt::def)
+                    {
+                        self.rewrite.nodes.insert(*def, value);
+                        continue;
+                    }
+                }
                 Stmt::If(cond, then, otherwise) if self.nodes.constant(*cond).is_some() => {
                     let arm = if self.nodes.constant(*cond) == Some(0) { otherwise } else { then };
                     self.body(arm, scope, held.clone());

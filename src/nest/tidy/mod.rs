@@ -1,5 +1,6 @@
 //! Rewrites of a kernel that keep the order of iterations.
 
+mod calls;
 mod cells;
 mod extrema;
 mod flatten;
@@ -93,7 +94,11 @@ pub fn promote(nodes: &mut Nodes, scope: &Scope, options: &Options, kernel: Kern
         kernel = cells::promote(nodes, scope, kernel, Cells::All);
         kernel = split::split_at_crossings(nodes, scope, kernel);
     }
-    simplify(nodes, kernel)
+    kernel = simplify(nodes, kernel);
+    if options.is_enabled(Pass::Licm) {
+        calls::hoist_calls(nodes, &mut kernel);
+    }
+    kernel
 }
 
 /// [`forward`] over a whole kernel, as far as the options allow.

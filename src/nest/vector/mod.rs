@@ -9,6 +9,8 @@
 //! dependence graph. Every lane computes what its iteration did, to the bit. A loop has
 //! as many lanes as its narrowest value allows, and a wider value takes several vectors.
 
+mod bitmaps;
+mod calls;
 mod floats;
 mod integers;
 mod libcalls;
@@ -117,7 +119,8 @@ fn int_vector(bits: u32) -> Type {
 /// The vector form of `lp`, if its variables and operations allow one. Whether its accesses do is
 /// for the dependence graph to say.
 pub fn vectorize(nodes: &mut Nodes, setting: Setting, lp: &Loop) -> Result<Vector, Note> {
-    let (mut vector, search) = groups(nodes, setting, lp)?;
+    let packed = bitmaps::vectorize(nodes, setting, lp).map(|vector| Ok((vector, None)));
+    let (mut vector, search) = packed.unwrap_or_else(|| groups(nodes, setting, lp))?;
     match search {
         Some(search) => search::finish(nodes, setting, lp, &mut vector, &search)?,
         None => vector.statements.extend(lp.remainder(nodes, vector.lanes.into()).map(Stmt::Loop)),
@@ -183,7 +186,7 @@ fn groups(
         Some((var, (sum, nodes.resize(term, nodes.vars[var]))))
     });
     let scanned = scanned.collect();
-    let loads = body.iter().filter(|stmt| stmt.access().is_some()).filter_map(Stmt::def);
+    let loads = body.iter().filter(|stmt| stmt.var().is_none()).filter_map(Stmt::def);
     let mut vectorizer = Vectorizer {
         nodes,
         target,
@@ -250,6 +253,7 @@ fn varying(nodes: &Nodes, counter: NodeId, body: &[Stmt]) -> Result<(NodeSet, u3
                 nodes.vars[*var]
             }
             Stmt::Load(_, access) | Stmt::Store(_, access) if differs => access.ty,
+            Stmt::Pure(def, ..) if differs => nodes[*def].ty,
             _ => return,
         };
         stmt.def().into_iter().for_each(|def| _ = varying.insert(def));

@@ -186,6 +186,10 @@ impl Vectorizer<'_> {
                 let carry = self.running(scan)?.1;
                 out.push(Stmt::Set(*self.vars[&var].last()?, carry));
             }
+            Stmt::Pure(def, callee, ref args) => {
+                let parts = self.calls(self.ty(def), callee, args, out)?;
+                self.defs.insert(def, parts);
+            }
             Stmt::Get(def, var) => {
                 let parts: Parts = self.vars[&var]
                     .clone()

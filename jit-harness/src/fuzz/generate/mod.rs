@@ -9,6 +9,7 @@ mod calls;
 mod draft;
 mod faults;
 mod footprint;
+mod frontends;
 mod hazards;
 mod lanes;
 mod lower;
@@ -65,6 +66,10 @@ pub fn generate(random: &Random, flags: &str) -> Generated {
     if !flags.contains("has_ssse3=false") && random.percent(3) {
         let text = format!("{}\n{FILL}", lanes::case(random, flags));
         return Generated { template: "lanes", text };
+    }
+    if random.percent(7) {
+        let (template, text) = frontends::case(random, flags);
+        return Generated { template, text: format!("{text}\n{FILL}") };
     }
     loop {
         let (template, style, kernel) = if random.percent(5) {
