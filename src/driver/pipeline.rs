@@ -89,6 +89,7 @@ pub const PIPELINE: &[Step] = &[
     // Unrolling has made the indices of stack arrays constant.
     SLOTS,
     step(&[Pass::Peel], peel::run),
+    step(&[Pass::Peel], peel::lookups::run),
     UNSWITCH,
     THREAD,
     // They also make some loops regular, and the fast copies of the rest must precede hoisting.

@@ -6,13 +6,14 @@ use crate::analysis::matches::{follows_data, only_moves_data};
 use crate::analysis::remainder::is_remainder;
 use crate::analysis::survey::is_cold;
 use crate::facts::{Callee, Facts};
+use crate::ir::defining_inst;
 use crate::ir::edges::successors;
 use crate::ir::effects::{Effect, Effects};
 use crate::options::{Level, Options};
 use crate::pass::Pass;
 use crate::report::{Note, reasons};
 use crate::transform::unit::{MAX_HEIGHT, MAX_LOOPS};
-use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode};
+use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
 use cranelift_entity::{EntitySet, SecondaryMap};
 
 /// A loop counts as at least the square of any block's parameters, in units of this many.
@@ -70,7 +71,8 @@ struct Contents {
     loops: u32,
     /// A call of which nothing is known, outside cold blocks.
     opaque_call: Option<Inst>,
-    /// Whether it makes a call that writes nothing, which may be worth hoisting in any company.
+    /// Whether it makes a call that writes nothing, or an invariant lookup in a table. Either may be
+    /// worth hoisting in any company.
     described_call: bool,
     /// The most scalar float operations in one of its own blocks.
     arithmetic: u32,
@@ -94,6 +96,11 @@ fn scan(func: &Function, flow: &Flow, effects: &Effects) -> SecondaryMap<LoopId,
             } else if matches!(data.opcode(), Opcode::Fadd | Opcode::Fsub | Opcode::Fmul) {
                 arithmetic += u32::from(!func.dfg.ctrl_typevar(inst).is_vector());
                 contents.arithmetic = contents.arithmetic.max(arithmetic);
+            } else if let InstructionData::Call { func_ref, .. } = data
+                && effects.facts.lazy_inits.contains(func_ref)
+            {
+                let is_fixed = |&arg: &Value| is_fixed(func, flow, id, arg);
+                contents.described_call |= func.dfg.inst_args(inst).iter().all(is_fixed);
             } else if data.opcode().is_call() {
                 if let Effect::Call { behaviour, .. } = effects.of(func, inst) {
                     contents.described_call |= !matches!(behaviour, Callee::WritesThrough(_));
@@ -114,6 +121,15 @@ fn scan(func: &Function, flow: &Flow, effects: &Effects) -> SecondaryMap<LoopId,
         }
     }
     all
+}
+
+/// Whether `value` is a constant or comes from before the loop, perhaps extended.
+fn is_fixed(func: &Function, flow: &Flow, id: LoopId, value: Value) -> bool {
+    match defining_inst(func, value).map(|inst| func.dfg.insts[inst]) {
+        Some(InstructionData::UnaryImm { .. }) => true,
+        Some(InstructionData::Unary { arg, .. }) => !flow.defines(func, id, arg),
+        _ => !flow.defines(func, id, value),
+    }
 }
 
 /// Whether the function is part of a program, and not a kernel on its own.

@@ -160,6 +160,7 @@ pub struct Facts {
     pub(crate) shared_loads: Vec<Value>,
     pub(crate) fuel_checks: Vec<FuncRef>,
     pub(crate) polls: Vec<FuncRef>,
+    pub(crate) lazy_inits: Vec<FuncRef>,
     pub(crate) faults_are_fatal: bool,
     pub(crate) reassociate_floats: bool,
     pub(crate) fuse_multiply_add: bool,
@@ -227,6 +228,14 @@ impl Facts {
     /// `handler` and rejoins.
     pub fn poll(&mut self, handler: FuncRef) -> &mut Self {
         self.polls.push(handler);
+        self
+    }
+
+    /// States that `fill` is the slow path of lookups in tables that nothing else changes. A lookup
+    /// branches on a loaded element and, if it is zero, calls `fill` and rejoins. What it gives must
+    /// depend on the element's address alone, so that one lookup can serve a whole loop.
+    pub fn lazy_init(&mut self, fill: FuncRef) -> &mut Self {
+        self.lazy_inits.push(fill);
         self
     }
 

@@ -67,6 +67,7 @@ impl Facts {
     /// | `extent region0\|none BASE LENGTH[*BYTES] [sandbox GUARD]` | [`extent`](Facts::extent) |
     /// | `shared region0`, `shared v7` | [`shared_region`](Facts::shared_region), [`shared_load`](Facts::shared_load) |
     /// | `fuel-check fn0`, `poll fn0` | [`fuel_check`](Facts::fuel_check), [`poll`](Facts::poll) |
+    /// | `lazy-init fn0` | [`lazy_init`](Facts::lazy_init) |
     /// | `module-share PART WHOLE` | [`module_share`](Facts::module_share) |
     /// | `may-recurse true\|false` | [`may_recurse`](Facts::may_recurse) |
     /// | `loop-hint block1 SHARE TRIPS` | [`loop_hint`](Facts::loop_hint) |
@@ -115,6 +116,7 @@ impl Facts {
             }
             ["shared", name] => self.shared_region(region(name, func)?),
             ["fuel-check", name] => self.fuel_check(callee(name)?),
+            ["lazy-init", name] => self.lazy_init(callee(name)?),
             ["poll", name] => self.poll(callee(name)?),
             ["module-share", part, whole] => self.module_share(number(part)?, number(whole)?),
             ["may-recurse", may] => {
@@ -186,6 +188,7 @@ impl fmt::Display for Facts {
         self.shared_loads.iter().try_for_each(|name| writeln!(f, "shared {name}"))?;
         self.fuel_checks.iter().try_for_each(|name| writeln!(f, "fuel-check {name}"))?;
         self.polls.iter().try_for_each(|name| writeln!(f, "poll {name}"))?;
+        self.lazy_inits.iter().try_for_each(|name| writeln!(f, "lazy-init {name}"))?;
         if let Some((part, whole)) = self.module_share {
             writeln!(f, "module-share {part} {whole}")?;
         }

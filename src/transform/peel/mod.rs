@@ -19,6 +19,7 @@
 //! The copies are pure growth, so only small innermost loops without calls are peeled.
 
 mod gains;
+pub mod lookups;
 
 use super::unit::{Outcome, Unit};
 use crate::analysis::flow::LoopId;

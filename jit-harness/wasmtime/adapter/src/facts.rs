@@ -10,7 +10,7 @@ use looplift::cranelift_codegen::ir::{
     ArgumentPurpose, ExternalName, FuncRef, Function, UserExternalName,
 };
 use looplift::{Callee, Extent, Facts, Source};
-use looplift_wasmtime_hook::wasmtime_environ::FuncKey;
+use looplift_wasmtime_hook::wasmtime_environ::{FuncKey, Inlining};
 use looplift_wasmtime_hook::{Body, Contents, LoadChain, Memory};
 
 /// The builtins whose results depend on their arguments alone. `ref_func` also fills in the record
@@ -110,10 +110,14 @@ fn source(body: &Body<'_>, chain: &LoadChain) -> Option<Source> {
 }
 
 fn describe_builtins(body: &Body<'_>, facts: &mut Facts) {
+    // Wasmtime's own inliner may bring in the tables of another module.
+    let constant_tables = matches!(body.tunables.inlining, Inlining::No)
+        && body.survey.downcast_ref::<Survey>().is_some_and(|it| it.has_constant_tables);
     for callee in body.func.dfg.ext_funcs.keys() {
         match builtin(body.func, callee).unwrap_or_default() {
             "out_of_gas" => facts.fuel_check(callee),
             "new_epoch" => facts.poll(callee),
+            "table_get_lazy_init_func_ref" if constant_tables => facts.lazy_init(callee),
             // Its range has been checked, so it cannot fault.
             "memory_fill" if !has_shared_memory(body) => {
                 facts.callee(callee, Callee::WritesThrough(1))

@@ -48,6 +48,8 @@ pub struct Survey {
     /// The mean size of a body with a loop.
     mean: u64,
     pub has_loop: bool,
+    /// Whether its tables keep the elements that they start with.
+    pub has_constant_tables: bool,
 }
 
 impl Survey {
@@ -65,7 +67,8 @@ impl Survey {
         let whole = offset + reader.looping_bytes;
         let looping = functions.iter().filter(|it| it.has_loop).count() as u64;
         let mean = reader.looping_bytes / looping.max(1);
-        Survey { functions, whole, mean, has_loop: reader.looping_bytes > 0 }
+        let has_constant_tables = !reader.tables_change && parsed.is_ok();
+        Survey { functions, whole, mean, has_loop: reader.looping_bytes > 0, has_constant_tables }
     }
 
     /// Adds the facts about the defined function with this index.
@@ -119,6 +122,8 @@ struct Reader {
     referenced: Vec<u32>,
     /// Whether references may come from the host, or go to it.
     open: bool,
+    /// Whether the module or its host may change a table.
+    tables_change: bool,
     /// The bytes of the bodies that have a loop, among which the allowance is shared.
     looping_bytes: u64,
 }
@@ -160,6 +165,7 @@ impl Reader {
                 for export in exports {
                     let export = export?;
                     self.open |= export.kind == ExternalKind::Table;
+                    self.tables_change |= export.kind == ExternalKind::Table;
                     let called =
                         matches!(export.kind, ExternalKind::Func | ExternalKind::FuncExact);
                     if called && !ENTRY_POINTS.contains(&export.name) {
@@ -202,7 +208,7 @@ impl Reader {
                     self.successors[node].push(HOST);
                 }
             }
-            TypeRef::Table(_) => self.open = true,
+            TypeRef::Table(_) => (self.open, self.tables_change) = (true, true),
             TypeRef::Global(global) => self.open |= global.content_type.is_reference_type(),
             TypeRef::Memory(_) | TypeRef::Tag(_) => {}
         }
@@ -288,10 +294,11 @@ impl Reader {
                     self.referenced.push(function_index);
                     self.open = true;
                 }
-                TableGet { .. } | TableSet { .. } | TableFill { .. } | TableGrow { .. } => {
-                    self.open = true;
+                TableSet { .. } | TableFill { .. } | TableGrow { .. } => {
+                    (self.open, self.tables_change) = (true, true);
                 }
-                ArrayNewElem { .. } | ArrayInitElem { .. } => self.open = true,
+                TableCopy { .. } | TableInit { .. } => self.tables_change = true,
+                TableGet { .. } | ArrayNewElem { .. } | ArrayInitElem { .. } => self.open = true,
                 _ => {}
             }
         }

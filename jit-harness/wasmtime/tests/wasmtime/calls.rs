@@ -97,3 +97,33 @@ fn a_pure_builtin_leaves_the_loop() {
     assert_applies(&Mode::default().config(), wat, "delete");
     assert_eq!(Pair::new(Mode::default(), "", wat).call("publish", &[9]), Ok(0));
 }
+
+#[test]
+fn an_invariant_lookup_leaves_the_loop_unless_the_table_may_change() {
+    let module = |twice: &str| {
+        format!(
+            r#"(module (type $step (func (param i64) (result i64)))
+              (table 4 4 funcref) (elem (i32.const 0) $twice $plus $other) (elem $later func $plus)
+              (func $twice (type $step) {twice} (i64.shl (local.get 0) (i64.const 1)))
+              (func $plus (type $step) (i64.add (local.get 0) (i64.const 3)))
+              (func $other)
+              (func (export "apply") (param $which i32) (param $left i32) (param $x i64) (result i64)
+                (loop $next
+                  (local.set $x (call_indirect (type $step) (local.get $x) (local.get $which)))
+                  (br_if $next (local.tee $left (i32.add (local.get $left) (i32.const -1)))))
+                (local.get $x)))"#
+        )
+    };
+    let (config, constant) = (Mode::default().config(), module(""));
+    assert_applies(&config, &constant, "peel");
+    let mut pair = Pair::new(Mode::default(), "verify=1", &constant);
+    assert_eq!(pair.call("apply", &[0, 4, 1]), Ok(16));
+    let traps = [Trap::BadSignature, Trap::IndirectCallToNull, Trap::TableOutOfBounds];
+    for (which, trap) in (2..).zip(traps) {
+        assert_eq!(pair.call("apply", &[which, 4, 1]), Err(trap));
+    }
+
+    let changing = module("(table.init $later (i32.const 0) (i32.const 0) (i32.const 1))");
+    assert!(!applied(&config, &Request::default(), &changing).contains(&"peel"));
+    assert_eq!(Pair::new(Mode::default(), "verify=1", &changing).call("apply", &[0, 4, 1]), Ok(11));
+}
