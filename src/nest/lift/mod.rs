@@ -14,6 +14,7 @@ mod exports;
 mod interrupts;
 mod loops;
 mod memory;
+mod quotients;
 mod ragged;
 mod rings;
 mod screen;
@@ -470,7 +471,8 @@ impl<'n, 'a> Lifter<'n, 'a> {
                 if let Some(pure) = safe_conversion(&mut self.nodes, conversion, &self.conditions) {
                     return Ok([pure].into_iter().collect());
                 }
-                if let Some(pure) = self.ring_remainder(data.opcode(), &args) {
+                let remainder = self.ring_remainder(data.opcode(), &args);
+                if let Some(pure) = remainder.or_else(|| self.group_index(data.opcode(), &args)) {
                     return Ok([pure].into_iter().collect());
                 }
                 let def = self.nodes.def(ty);

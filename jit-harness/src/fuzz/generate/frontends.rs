@@ -28,6 +28,7 @@ const TEMPLATES: &[(usize, (&str, Template))] = &[
     (3, ("frame", frame)),
     (2, ("meter", meter)),
     (4, ("ring", ring)),
+    (1, ("groups", groups)),
     (4, ("bitmap", bitmap)),
     (1, ("regions", regions)),
     (2, ("described-calls", calls)),
@@ -361,6 +362,24 @@ fn meter(text: &mut Text) -> Name {
         text.charge(down);
         let sum = inner(text);
         [text.op("iadd", &now[1], &sum), now[2].clone()]
+    })
+}
+
+/// A position that steps by the limit, and is divided by it.
+fn groups(text: &mut Text) -> Name {
+    text.limits = vec![0, 1, 2, 3, 8, 32, -1, -4, 1 << 58];
+    let start = text.mostly(0, &[-3, -70, i64::MAX - 130]);
+    let start = text.with("iadd", "v5", start);
+    text.count(&start, |text, [i, sum, position]| {
+        let step = text.mostly("v6", &["v5", "v4"]);
+        let next = text.op("iadd", position, step);
+        let row = text.op("imul", i, "v5");
+        let dividend = match text.random.percent(50) {
+            true => text.op("iadd", position, &row),
+            false => position.clone(),
+        };
+        let group = text.op(text.random.pick(&["udiv", "sdiv"]), &dividend, "v6");
+        [text.consume(&group, i, sum), next]
     })
 }
 
