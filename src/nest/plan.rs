@@ -10,7 +10,7 @@ use super::lower::lower;
 use super::print::Dump;
 use super::profit::{self, Original};
 use super::remarks::{Remark, remarks};
-use super::schedule::{Context, Dice, Refusal, schedule};
+use super::schedule::{Context, Dice, Refusal, Schedule, schedule};
 use super::tidy::{clean, merge_records, tidy};
 use crate::analysis::flow::LoopId;
 use crate::pass::Pass;
@@ -72,10 +72,11 @@ pub fn plan(unit: &Unit, root: LoopId, early: bool, dump: &mut Dump) -> Result<P
         verify(unit, root, "tidied", &nodes, tidied);
         dump.dependences(&nodes, &context.scope, &lifted, tidied);
     }
-    let schedule = schedule(&mut nodes, &context, forms);
+    let mut schedule = schedule(&mut nodes, &context, forms);
     verify(unit, root, "reordered", &nodes, &schedule.ordered);
     dump.schedule(&nodes, &schedule, &original);
-    let refused = |note| Declined::Refused(note, schedule.refusals.clone());
+    let refusals = schedule.refusals.clone();
+    let refused = |note| Declined::Refused(note, refusals.clone());
     if ragged && !schedule.is_staggered() {
         return Err(UNCOUNTED.note().into());
     }
@@ -83,8 +84,16 @@ pub fn plan(unit: &Unit, root: LoopId, early: bool, dump: &mut Dump) -> Result<P
     if early && is_scalar && original.may_become_regular(&schedule) {
         return Err(Declined::ForNow);
     }
-    let fast =
-        lower(&mut nodes, &context.scope, options, schedule.ordered.clone(), &schedule.lockstep);
+    let lowered = |nodes: &mut Nodes, schedule: &Schedule| {
+        lower(nodes, &context.scope, options, schedule.ordered.clone(), &schedule.lockstep)
+    };
+    let mut fast = lowered(&mut nodes, &schedule);
+    // Addresses and their masks more than double it, and each assumption lengthens the guard.
+    let instructions =
+        profit::instructions(&nodes, &fast.body) * 5 / 2 + 3 * fast.assumptions.clauses().count();
+    if !is_scalar && instructions > room && schedule.drop_unrolling() {
+        fast = lowered(&mut nodes, &schedule);
+    }
     dump.fast(&nodes, &fast.body);
     let (guard, mut sizes) = original.guard(&mut nodes, &schedule, &fast).map_err(refused)?;
     sizes.extend(prelude.left.clone().filter(|_| !options.forced()).map(|left| (left, MIN_LEFT)));

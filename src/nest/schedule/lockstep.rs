@@ -324,6 +324,7 @@ impl<'a> Chooser<'_, 'a> {
         let stalls =
             |(outer, copies): &(&Candidate, u32)| copies_overlap(&of.lp, outer.lp.counter, *copies);
         (self.context.options.forced() || !jammed.iter().any(stalls)).then_some(())?;
+        (jammed.is_empty() || !vector.is_paged).then_some(())?;
         // The inner loops of a remainder stay as they are.
         let rest = if of.height > 1 { self.single(of, jammed, false) } else { scalar.clone() };
         let (mut cost, mut statements, _) = self.price(main, jammed, false);

@@ -75,6 +75,13 @@ impl Schedule {
         self.order.iter().chain(&self.lockstep)
     }
 
+    /// Does without partial unrolling, which gains least for its code. Returns whether it had any.
+    pub fn drop_unrolling(&mut self) -> bool {
+        let steps = self.lockstep.len();
+        self.lockstep.retain(|step| !matches!(step.action, Action::Unroll(_)));
+        self.lockstep.len() < steps
+    }
+
     pub fn is_staggered(&self) -> bool {
         self.order.iter().any(|step| matches!(step.action, Action::Stagger(_)))
     }

@@ -11,15 +11,18 @@ use super::{Context, Draft, Schedule};
 use crate::analysis::poly::Symbol;
 use crate::nest::depend::{LiveOut, Scope, nothing_pinned};
 use crate::nest::form::nodes::{NodeId, Nodes};
-use crate::nest::form::tree::{Loop, Stmt, accesses, walk};
+use crate::nest::form::tree::{Loop, Stmt, accesses, size, walk};
 use crate::nest::lower::{Action, Step, UnitStrides};
 
 /// With more, it is less likely that all of them are one.
 const MAX_STRIDES: usize = 3;
+/// What both versions may take together. A nest that outgrew its budget would have no fast copy at all.
+const INSTRUCTIONS_PER_STATEMENT: usize = 32;
 
 /// The kernel of `schedule` with each such loop in two versions, if there is one.
 pub(super) fn version(nodes: &mut Nodes, context: &Context, schedule: &Schedule) -> Option<Draft> {
     let (body, mut counters) = (&schedule.ordered.body, Vec::new());
+    (context.room >= INSTRUCTIONS_PER_STATEMENT * size(body)).then_some(())?;
     walk(body, &mut |stmt| {
         let inner = stmt.as_loop().filter(|lp| lp.is_innermost() && !lp.is_remainder);
         let varies = |lp: &&Loop| {

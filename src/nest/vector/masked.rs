@@ -2,7 +2,8 @@
 //!
 //! If no lane does, nothing is touched. Otherwise one lane shows that its page is there, and that
 //! it would be dirtied. So a load may read its other lanes from that page, and a store inside an
-//! extent may write back what was there. Across two pages, the lanes go one at a time.
+//! extent may write back what was there. An innermost loop runs [page by page](super::pages).
+//! Elsewhere, lanes that lie in two pages go one at a time.
 
 use super::{PAGE, Parts, Vectorizer};
 use crate::analysis::poly::Poly;
@@ -37,6 +38,10 @@ impl Vectorizer<'_> {
         self.nodes.raw(Op::Unlikely, I8, &[straddles])
     }
 
+    fn is_in_page(&self, access: &Access) -> bool {
+        self.in_page.iter().any(|other| other.same_cell(access))
+    }
+
     /// `body`, if that lane of the mask is set.
     fn in_lane(&mut self, mask: &[NodeId], lane: usize, body: Vec<Stmt>) -> Option<Stmt> {
         let chosen = self.lane(mask, lane)?;
@@ -62,7 +67,7 @@ impl Vectorizer<'_> {
             self.load(access, &[], &mut whole)?
         };
         whole.extend(vars.iter().zip(parts).map(|(&var, part)| Stmt::Set(var, part)));
-        if !stride.is_zero() && !waived("vector-reads-next-page") {
+        if !stride.is_zero() && !self.is_in_page(access) && !waived("vector-reads-next-page") {
             let count = ty.lane_count() as usize;
             let singles = (0..self.lanes as usize).map(|lane| {
                 let (var, mut body) = (vars[lane / count], Vec::new());
@@ -110,6 +115,8 @@ impl Vectorizer<'_> {
             if blends && waived("vector-dirties-page") {
                 out.append(&mut whole);
                 return Some(());
+            } else if blends && self.is_in_page(access) {
+                stores = whole;
             } else if blends {
                 stores = vec![Stmt::If(self.straddles(&first, &stride), stores, whole)];
             } else if let Some(all) = self.all_lanes(mask.clone()) {

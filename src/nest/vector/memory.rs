@@ -104,8 +104,9 @@ impl Vectorizer<'_> {
         }
         let results = used.iter().filter(|&node| matches!(self.nodes[node].kind, Kind::Def(_)));
         let results: Vec<NodeId> = results.collect();
+        let first = self.scalar.poly(self.nodes, &self.counter.poly());
         let cells = (0..self.lanes).map(|lane| {
-            let iteration = &(&self.counter.poly() * self.lanes.into()) + i64::from(lane);
+            let iteration = &first + i64::from(lane);
             let (mut rewrite, mut cell) =
                 (Rewrite::counter(self.nodes, self.counter, iteration), access.clone());
             for &result in &results {

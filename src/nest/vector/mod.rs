@@ -17,6 +17,7 @@ mod libcalls;
 mod masked;
 mod memory;
 mod order;
+mod pages;
 mod scan;
 mod search;
 mod statements;
@@ -30,7 +31,7 @@ use super::form::nodes::{Kind, NodeId, Nodes, Op};
 use super::form::prices::price;
 use super::form::rewrite::Rewrite;
 use super::form::set::NodeSet;
-use super::form::tree::{Loop, Stmt, Var, any, assigned, walk};
+use super::form::tree::{Access, Loop, Stmt, Var, any, assigned, walk};
 use super::tidy::{drop_joins, flatten, prune};
 use crate::mutants::legal;
 use crate::report::{Note, reasons};
@@ -38,6 +39,7 @@ use crate::target::{Target, Vectors};
 use cranelift_codegen::ir::types::I8X16;
 use cranelift_codegen::ir::{Opcode, Type};
 pub use libcalls::{LONG_RUN, library_call};
+use pages::{ROUND_CYCLES, Round};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use winner::{WINNER_CYCLES, Winner};
@@ -67,6 +69,8 @@ pub struct Vector {
     pub statements: Vec<Stmt>,
     /// Whether `main` may stop early.
     pub is_search: bool,
+    /// Whether `main` runs once for each page, so that it cannot be shared with jammed copies.
+    pub is_paged: bool,
     /// The cycles that the code around `main` takes.
     pub setup: f32,
     pub assumptions: Assumptions,
@@ -91,6 +95,8 @@ struct Vectorizer<'a> {
     varying: NodeSet,
     /// Rewrites what does not differ, and gives the counter's value in the first lane.
     scalar: Rewrite,
+    /// The masked accesses whose lanes are sure to be in one page.
+    in_page: Vec<Access>,
     defs: FxHashMap<NodeId, Parts>,
     /// For a read of what the previous iteration left: the last vector of that, and the value.
     previous: FxHashMap<NodeId, (NodeId, NodeId)>,
@@ -123,6 +129,7 @@ pub fn vectorize(nodes: &mut Nodes, setting: Setting, lp: &Loop) -> Result<Vecto
     let (mut vector, search) = packed.unwrap_or_else(|| groups(nodes, setting, lp))?;
     match search {
         Some(search) => search::finish(nodes, setting, lp, &mut vector, &search)?,
+        None if vector.is_paged => {}
         None => vector.statements.extend(lp.remainder(nodes, vector.lanes.into()).map(Stmt::Loop)),
     }
     Ok(vector)
@@ -175,8 +182,13 @@ fn groups(
         assumptions.add(order::sort(nodes, scope, lp, &mut body, lanes).ok_or(DEPENDENCE.note())?);
         lane_order.clone_from(&body);
     }
-    let mut main = lp.groups(nodes, lanes.into());
-    let scalar = Rewrite::counter(nodes, lp.counter, &lp.counter.poly() * lanes.into());
+    let may_page = lp.is_innermost() && search.is_none() && winner.is_none();
+    let round = may_page.then(|| Round::new(nodes, lp, &body)).flatten();
+    let (mut main, mut first) = (lp.groups(nodes, lanes.into()), &lp.counter.poly() * lanes.into());
+    if let Some(round) = &round {
+        (main.count, first) = (nodes.quotient(&round.length, lanes.into()), &first + &round.start);
+    }
+    let scalar = Rewrite::counter(nodes, lp.counter, first);
     // A variable of an inner loop passes on within its own lane.
     let crossing = assigned(&body).into_iter().filter(|_| lp.is_innermost());
     let handed =
@@ -194,6 +206,7 @@ fn groups(
         lanes,
         varying,
         scalar,
+        in_page: round.as_ref().map(|round| round.accesses.clone()).unwrap_or_default(),
         defs: FxHashMap::default(),
         previous: FxHashMap::default(),
         vars: FxHashMap::default(),
@@ -208,7 +221,7 @@ fn groups(
     };
     let (mut statements, mut after) = (Vec::new(), Vec::new());
     // The exits of a search read variables too, and `body` no longer has those reads.
-    let runs = lp.nonempty && legal("search-keeps-variables", search.is_none());
+    let runs = lp.nonempty && round.is_none() && legal("search-keeps-variables", search.is_none());
     let done = search.as_ref().map(|search| search.done);
     let is_added =
         |var| Some(var) == done || winner.as_ref().is_some_and(|winner| winner.owns(var));
@@ -220,14 +233,22 @@ fn groups(
         setup += WINNER_CYCLES;
     }
     for var in assigned(&body).into_iter().filter(|&var| !is_added(var)) {
-        let spread = vectorizer.spread(var, &body, runs, &mut statements, &mut after);
+        let is_dead = search.is_none() && !live_out.contains(lp, var);
+        let spread = vectorizer.spread(var, &body, runs || is_dead, &mut statements, &mut after);
         spread.ok_or(NO_LOWERING.note())?;
     }
     main.body = vectorizer.body(&body)?;
     statements.push(Stmt::Loop(main.clone()));
     statements.append(&mut after);
-    let is_search = search.is_some();
-    Ok((Vector { lanes, lane_order, main, statements, is_search, setup, assumptions }, search))
+    let (is_search, is_paged) = (search.is_some(), round.is_some());
+    if let Some(round) = round {
+        statements = round.repeated(nodes, lp, lanes.into(), statements);
+        setup += ROUND_CYCLES;
+    }
+    Ok((
+        Vector { lanes, lane_order, main, statements, is_search, is_paged, setup, assumptions },
+        search,
+    ))
 }
 
 /// What differs between iterations of the loop, and the width of the narrowest such value.

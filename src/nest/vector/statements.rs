@@ -15,7 +15,8 @@ use cranelift_codegen::ir::types::{I8, I32, I64};
 
 impl Vectorizer<'_> {
     /// Gives a variable of the loop its vector variables, with the statements that fill them before
-    /// the loop and gather them after it. `runs` says that an iteration of `body` is sure to run.
+    /// the loop and gather them after it. `runs` says that an iteration of `body` is sure to run,
+    /// or that no one could tell.
     pub(super) fn spread(
         &mut self,
         var: Var,
