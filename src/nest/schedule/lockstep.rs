@@ -369,6 +369,7 @@ impl<'a> Chooser<'_, 'a> {
             target: self.context.target,
             scope: &of.scope,
             live_out: &self.live_out,
+            has_scalar_form: true,
             sorts,
         };
         let vector = vectorize(self.nodes, setting, &of.lp)?;

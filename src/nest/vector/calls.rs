@@ -3,7 +3,6 @@
 use super::{Parts, Vectorizer};
 use crate::nest::form::lanes::vector_of;
 use crate::nest::form::nodes::{Args, NodeId, Op};
-use crate::nest::form::rewrite::Rewrite;
 use crate::nest::form::tree::Stmt;
 use cranelift_codegen::ir::{Inst, Opcode, Type};
 
@@ -40,8 +39,7 @@ impl Vectorizer<'_> {
         } else if self.nodes[node].data {
             self.value(node).and_then(|parts| self.lane(&parts, lane as usize))
         } else {
-            let iteration = &(&self.counter.poly() * self.lanes.into()) + i64::from(lane);
-            Some(Rewrite::counter(self.nodes, self.counter, iteration).node(self.nodes, node))
+            Some(self.at_lane(lane).node(self.nodes, node))
         }
     }
 }

@@ -8,7 +8,6 @@ use crate::analysis::poly::Poly;
 use crate::mutants::legal;
 use crate::nest::form::lanes::vector_of;
 use crate::nest::form::nodes::{Kind, NodeId, Op};
-use crate::nest::form::rewrite::Rewrite;
 use crate::nest::form::set::NodeSet;
 use crate::nest::form::tree::{Access, Stmt};
 use cranelift_codegen::ir::{Opcode, Type};
@@ -104,11 +103,8 @@ impl Vectorizer<'_> {
         }
         let results = used.iter().filter(|&node| matches!(self.nodes[node].kind, Kind::Def(_)));
         let results: Vec<NodeId> = results.collect();
-        let first = self.scalar.poly(self.nodes, &self.counter.poly());
         let cells = (0..self.lanes).map(|lane| {
-            let iteration = &first + i64::from(lane);
-            let (mut rewrite, mut cell) =
-                (Rewrite::counter(self.nodes, self.counter, iteration), access.clone());
+            let (mut rewrite, mut cell) = (self.at_lane(lane), access.clone());
             for &result in &results {
                 let own = match self.varies(result) {
                     true => {

@@ -84,6 +84,8 @@ pub struct Setting<'a> {
     pub live_out: &'a LiveOut,
     /// Whether to sort the statements by their dependences.
     pub sorts: bool,
+    /// Whether the code around the vector loop may run scalar iterations of the body.
+    pub has_scalar_form: bool,
 }
 
 struct Vectorizer<'a> {
@@ -141,7 +143,7 @@ fn groups(
     setting: Setting,
     lp: &Loop,
 ) -> Result<(Vector, Option<search::Search>), Note> {
-    let Setting { target, scope, live_out, sorts } = setting;
+    let Setting { target, scope, live_out, sorts, has_scalar_form } = setting;
     if target.vectors == Vectors::None {
         return Err(NO_VECTORS.note());
     }
@@ -162,7 +164,8 @@ fn groups(
     if search.is_none() {
         drop_joins(nodes, live_out, lp, &mut body);
     }
-    let winner = search.is_none().then(|| Winner::take(nodes, setting, lp, &mut body)).flatten();
+    let may_run_scalar = has_scalar_form && search.is_none();
+    let winner = may_run_scalar.then(|| Winner::take(nodes, setting, lp, &mut body)).flatten();
     live_out.variables_allow(nodes, lp, &body, true)?;
     if let Some(winner) = &winner {
         winner.track(nodes, lp, &mut body);
@@ -182,7 +185,7 @@ fn groups(
         assumptions.add(order::sort(nodes, scope, lp, &mut body, lanes).ok_or(DEPENDENCE.note())?);
         lane_order.clone_from(&body);
     }
-    let may_page = lp.is_innermost() && search.is_none() && winner.is_none();
+    let may_page = lp.is_innermost() && may_run_scalar && winner.is_none();
     let round = may_page.then(|| Round::new(nodes, lp, &body)).flatten();
     let (mut main, mut first) = (lp.groups(nodes, lanes.into()), &lp.counter.poly() * lanes.into());
     if let Some(round) = &round {
@@ -378,6 +381,12 @@ impl Vectorizer<'_> {
             _ => self.op(Op::Plain(Opcode::Splat), ty, &[scalar])?,
         };
         Some(Parts::from_elem(vector, self.parts(ty.lane_bits())))
+    }
+
+    /// Rewrites the counter as it is in one lane.
+    fn at_lane(&mut self, lane: u32) -> Rewrite {
+        let first = self.scalar.poly(self.nodes, &self.counter.poly());
+        Rewrite::counter(self.nodes, self.counter, &first + i64::from(lane))
     }
 
     fn uniform(&mut self, node: NodeId) -> NodeId {

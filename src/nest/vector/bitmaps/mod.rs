@@ -53,6 +53,7 @@ pub(super) fn vectorize(nodes: &mut Nodes, setting: Setting, lp: &Loop) -> Optio
     (!bitmaps.is_empty() && lp.is_innermost() && nothing_pinned(&lp.body).is_ok()).then_some(())?;
     let standing = lp.with_body(with_stand_ins(nodes, lp, &bitmaps)?);
     let assumed = assumptions(nodes, setting.scope, &standing, &bitmaps)?;
+    let setting = Setting { has_scalar_form: false, ..setting };
     let (mut vector, None) = groups(nodes, setting, &standing).ok()? else { return None };
     vector.main.body = without_stand_ins(nodes, lp.counter, &vector.main.body, &bitmaps)?;
     let main = vector.statements.iter_mut().find(|stmt| stmt.as_loop().is_some())?;
