@@ -34,25 +34,21 @@ reasons! {
 
 pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
     let (func, flow) = (&*unit.func, &*unit.flow);
-    let (params, back_edge) = (func.dfg.block_params(flow.loops[id].header), flow.back_edge(id));
+    let is_float = |value: &Value| matches!(func.dfg.value_type(*value), F32 | F64);
     let floats =
-        (0..params.len()).filter(|&at| matches!(func.dfg.value_type(params[at]), F32 | F64));
-    let floats: Vec<usize> = floats.collect();
-    if floats.is_empty()
+        func.dfg.block_params(flow.loops[id].header).iter().filter(|param| is_float(param)).count();
+    if floats == 0
         || flow.loops[id].height > 1
         || unit.size(id) > MAX_LOOP
         || unit.warm_call(id).is_some()
     {
         return Outcome::nothing();
     }
-    let carried =
-        floats.iter().flat_map(|&at| back_edge.value(func, at).into_iter().chain([params[at]]));
-    let mut carried: Vec<Value> = carried.collect();
-    let leaves = |edge: Edge| {
-        edge.values(func).is_some_and(|args| args.iter().any(|arg| carried.contains(arg)))
-    };
-    let exits =
-        flow.exits(func, id).filter(|&(edge, target)| leaves(edge) && call_follows(func, target));
+    let passed = |edge: Edge| edge.values(func).into_iter().flatten().filter(is_float);
+    let results = |edge: Edge| passed(edge).filter(|&value| flow.defines(func, id, value));
+    let exits = flow
+        .exits(func, id)
+        .filter(|&(edge, target)| results(edge).next().is_some() && call_follows(func, target));
     let mut edges: Vec<Edge> = exits.map(|exit| exit.0).collect();
     if edges.is_empty() {
         return Outcome::nothing();
@@ -63,16 +59,15 @@ pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
         let opcode = defining_inst(func, *start).map(|inst| func.dfg.insts[inst].opcode());
         matches!(opcode, Some(Opcode::F32const | Opcode::F64const))
     };
-    carried.extend(
-        floats.iter().filter_map(|&at| entry.value(func, at)).filter(|start| !is_constant(start)),
-    );
+    let starts = passed(entry).filter(|start| !is_constant(start));
+    let copied: Vec<Value> = edges.iter().flat_map(|&edge| results(edge)).chain(starts).collect();
     edges.push(entry);
-    if let Err(note) = unit.grow(edges.len() * (1 + 4 * floats.len())) {
+    if let Err(note) = unit.grow(edges.len() * (1 + 4 * floats)) {
         return Outcome::of(Pass::Promote, Err(note));
     }
     let slot =
         unit.func.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 8, 3));
-    edges.into_iter().for_each(|edge| copy_on(unit, edge, &carried, slot));
+    edges.into_iter().for_each(|edge| copy_on(unit, edge, &copied, slot));
     Outcome::of(Pass::Promote, Ok(DETACHED.note()))
 }
 
