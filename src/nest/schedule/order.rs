@@ -23,7 +23,7 @@ use crate::nest::lower::{Action, Step};
 use crate::nest::prove;
 use crate::pass::Pass;
 use crate::report::{Note, reasons};
-use cranelift_codegen::ir::Block;
+use cranelift_codegen::ir::{Block, Opcode};
 
 reasons! {
     IMPERFECT "imperfect-nest" "the work between the loops cannot be moved to a loop of its own";
@@ -33,6 +33,8 @@ reasons! {
 
 /// A loop is offered a place inside another only if it crosses less than this share of its lines.
 const FEWER_LINES: f32 = 0.75;
+/// How many operations may lie between the length of a row and the count of an unrolled loop over it.
+const MAX_COUNT_DEPTH: u32 = 6;
 
 /// The draft with each loop sunk as far as it would like and may go, if any has moved.
 pub(super) fn sort_loops(
@@ -55,7 +57,21 @@ pub(super) fn sort_loops(
 }
 
 /// How many cache lines the accesses of `body` cross in one step of the loop with this counter.
-fn lines(nodes: &Nodes, counter: NodeId, body: &[Stmt]) -> f32 {
+/// With `whole_rows`, a step to the row after the one that an inner loop has just read is free.
+fn lines(nodes: &Nodes, counter: NodeId, body: &[Stmt], whole_rows: bool) -> f32 {
+    let follows_row = |access: &Access| {
+        let stride = access.stride(counter);
+        let mut sizes = stride.symbols().map(NodeId::of).map(|size| match nodes.plain(size) {
+            Some((Opcode::Sextend | Opcode::Uextend, &[narrow])) => narrow,
+            _ => size,
+        });
+        let (Some(size), None) = (sizes.next(), sizes.next()) else { return false };
+        let is_size = |symbol| is_made_from(nodes, NodeId::of(symbol), size, MAX_COUNT_DEPTH);
+        let reads_row = |lp: &Loop| {
+            access.offset.mentions(lp.counter.symbol()) && lp.count.symbols().any(is_size)
+        };
+        any(body, |stmt| stmt.as_loop().is_some_and(reads_row))
+    };
     let row_pointer = |node| {
         any(
             body,
@@ -67,13 +83,22 @@ fn lines(nodes: &Nodes, counter: NodeId, body: &[Stmt]) -> f32 {
             .base
             .is_some_and(|base| nodes.depends(base, |node| node == counter || row_pointer(node)));
         let stride = access.stride(counter).as_constant().filter(|_| !jumps);
-        stride.map_or(1.0, |stride| (stride.unsigned_abs() as f32 / CACHE_LINE).min(1.0))
+        match stride {
+            Some(stride) => (stride.unsigned_abs() as f32 / CACHE_LINE).min(1.0),
+            None if whole_rows && !jumps && follows_row(access) => 0.0,
+            None => 1.0,
+        }
     };
     let all = accesses(body);
     let first = |(at, access): &(usize, &(&Access, bool))| {
         all[..*at].iter().all(|other| other.0.distance(access.0).is_none())
     };
     all.iter().enumerate().filter(first).map(|(_, access)| share(access.0)).sum()
+}
+
+fn is_made_from(nodes: &Nodes, node: NodeId, part: NodeId, depth: u32) -> bool {
+    let inside = |operand| is_made_from(nodes, operand, part, depth - 1);
+    node == part || depth > 0 && nodes.operands(node).into_iter().any(inside)
 }
 
 struct Sorter<'a> {
@@ -90,9 +115,10 @@ impl Sorter<'_> {
             return self.context.dice.below(band.len() as u32 + 1) as usize;
         }
         // A loop that moves no address repeats the whole job, which is its caller's business.
-        let own = lines(self.nodes, outer.counter, &inner.body);
+        let moves = lines(self.nodes, outer.counter, &inner.body, false) > 0.0;
         let crosses_more = |lp: &&&Loop| {
-            own > 0.0 && own < FEWER_LINES * lines(self.nodes, lp.counter, &inner.body)
+            let lines = |counter| lines(self.nodes, counter, &inner.body, !lp.is_innermost());
+            moves && lines(outer.counter) < FEWER_LINES * lines(lp.counter)
         };
         band.iter().take_while(crosses_more).count()
     }
