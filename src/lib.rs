@@ -67,6 +67,7 @@ extern crate cranelift_entity_138 as cranelift_entity;
 mod analysis;
 mod driver;
 mod facts;
+mod hint;
 mod ir;
 mod machine;
 #[cfg(not(feature = "mutants"))]

@@ -102,6 +102,10 @@ options! {
         "In a large function, a loop that seems to be entered less than once in this many runs is left alone. 0 leaves none.";
     poll_interval "poll.interval" = 16_777_216 / 16_777_216, max u32::MAX,
         "The most innermost iterations that may run between two polls. Costly ones poll sooner, about once a millisecond.";
+    check_hints "hints.check" = 0 / 0, max 1,
+        "If 1, each hint is tried on a copy of the function, and is given only if the loop then improves. This takes many times as long.";
+    plug_in_hints "hints.plug-in" = 0 / 0, max 1,
+        "If 1, hints name only what the user of a WebAssembly plug-in can set.";
     force "force" = 0 / 0, max u32::MAX,
         "For testing. If not 0, legal transforms apply whatever they cost, and the value seeds the choice of schedule.";
     limit "limit" = 4_294_967_295 / 4_294_967_295, max u32::MAX,
@@ -207,6 +211,20 @@ impl Options {
     pub(crate) fn restricted_to(&self, level: Level) -> Option<Options> {
         let enabled = self.enabled & Options::new(level).enabled;
         (enabled != self.enabled && enabled != 0).then(|| Options { enabled, ..self.clone() })
+    }
+
+    /// The settings of `level`, except where these differ from their own level's.
+    pub(crate) fn at_level(&self, level: Level) -> Options {
+        let (usual, mut options) = (Options::new(self.level), Options::new(level));
+        let changed = self.enabled ^ usual.enabled;
+        options.enabled = options.enabled & !changed | self.enabled & changed;
+        for &(key, _) in Options::KEYS {
+            let own = self.get(key).filter(|&own| Some(own) != usual.get(key));
+            if let Some(((field, _), own)) = options.number(key).zip(own) {
+                *field = own;
+            }
+        }
+        options
     }
 
     /// Whether profitability is to be ignored.

@@ -1,5 +1,6 @@
 //! What the optimizer did and did not do.
 
+use crate::hint::{Hint, Remedy};
 use crate::pass::Pass;
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, SourceLoc, Value};
 use rustc_hash::FxHashSet;
@@ -11,15 +12,18 @@ pub(crate) struct Reason {
     pub code: &'static str,
     /// `{0}` and `{1}` stand for the note's numbers, `{v}` for its value and `{op}` for its opcode.
     pub text: &'static str,
-    /// The fact or option that would change the decision, or nothing.
-    pub hint: &'static str,
+    /// The facts and options of which each might change the decision.
+    pub remedies: &'static [Remedy],
 }
 
-/// Declares [`Reason`]s: `NAME "code" "text"`, then optionally `, hint "text"`.
+/// Declares [`Reason`]s: `NAME "code" "text"`, then optionally `, hint Remedy | Remedy`.
 macro_rules! reasons {
-    ($($vis:vis $name:ident $code:literal $text:literal $(, hint $hint:literal)?;)*) => {
-        $($vis static $name: $crate::report::Reason =
-            $crate::report::Reason { code: $code, text: $text, hint: concat!($($hint)?) };)*
+    ($($vis:vis $name:ident $code:literal $text:literal $(, hint $($remedy:ident)|+)?;)*) => {
+        $($vis static $name: $crate::report::Reason = $crate::report::Reason {
+            code: $code,
+            text: $text,
+            remedies: &[$($($crate::hint::Remedy::$remedy),+)?],
+        };)*
     };
 }
 pub(crate) use reasons;
@@ -32,6 +36,7 @@ pub(crate) struct Note {
     pub value: Option<Value>,
     pub opcode: Option<Opcode>,
     pub numbers: [u64; 2],
+    pub hint: Hint,
 }
 
 impl Note {
@@ -44,7 +49,14 @@ impl Note {
 
 impl Reason {
     pub fn note(&'static self) -> Note {
-        Note { reason: self, inst: None, value: None, opcode: None, numbers: [0; 2] }
+        Note {
+            reason: self,
+            inst: None,
+            value: None,
+            opcode: None,
+            numbers: [0; 2],
+            hint: Hint::default(),
+        }
     }
 
     pub fn at(&'static self, inst: Inst) -> Note {
@@ -96,9 +108,10 @@ impl Remark {
         self.srcloc
     }
 
-    /// The fact or option that would unblock the loop, if there is one.
+    /// The facts or options that would remove this obstacle. Under the `hints.check` option they
+    /// have been tried, and are all that the loop needs to improve.
     pub fn hint(&self) -> Option<&'static str> {
-        Some(self.note.reason.hint).filter(|hint| !hint.is_empty())
+        self.note.hint.text()
     }
 }
 

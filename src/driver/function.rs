@@ -18,7 +18,7 @@ use cranelift_entity::EntitySet;
 reasons! {
     CROWDED "flags-table-crowded" "the function has so many kinds of memory access that Cranelift's table of flags could overflow";
     SLIGHT "slight-gain" "the function may recurse, and this gain does not pay for measuring its frame",
-        hint "if it cannot recurse, state `may-recurse false`";
+        hint NoRecursion | Numeric;
 }
 
 /// The transforms that gain several times over, where the others gain a few cycles.

@@ -54,7 +54,7 @@ reasons! {
     NOT_SMALL "callee-too-large" "a callee has a loop, or with its own callees it has more than {0} instructions";
     OWN_FRAME "callee-needs-frame" "a callee reads its own frame, return address or global values";
     RECURSIVE "may-recurse" "the function may recurse, and inlining could enlarge its frame",
-        hint "if it cannot recurse, state `may-recurse false`";
+        hint NoRecursion;
     FRAGILE "calls-order-accesses" "without the calls, Cranelift could merge shared accesses, or loads that name no region";
 }
 

@@ -2,6 +2,7 @@
 
 mod budget;
 mod function;
+mod hints;
 mod inline;
 mod isolate;
 mod pipeline;
@@ -33,9 +34,9 @@ use steps::{EFFORT, locate, verify};
 
 reasons! {
     UNOPTIMIZED "opt-level-none" "Cranelift's own optimizer is off, and rewritten loops rely on it",
-        hint "set the `opt_level` flag to `speed`";
+        hint OptLevel;
     FRAME "frame-too-large" "the function may recurse, and its frame would grow to {0} bytes from {1}",
-        hint "if it cannot recurse, state `may-recurse false`";
+        hint NoRecursion;
 }
 
 /// Optimizes the loops of one function after another, reusing its allocations.
@@ -74,6 +75,31 @@ impl Optimizer {
 
     /// Optimizes `func`, relying on `facts`.
     pub fn run_with(&mut self, func: &mut Function, facts: &Facts) -> Report {
+        self.checking_hints(func, facts, Optimizer::run_once)
+    }
+
+    /// The report of `run`, which is repeated on copies of `func` if hints are to be checked.
+    fn checking_hints(
+        &mut self,
+        func: &mut Function,
+        facts: &Facts,
+        run: impl Fn(&mut Optimizer, &mut Function, &Facts) -> Report,
+    ) -> Report {
+        let input = (self.options.check_hints != 0).then(|| func.clone());
+        let mut report = run(self, func, facts);
+        if let Some(input) = input {
+            let options = self.options.clone();
+            let again = |func: &mut Function, facts: &Facts, options| {
+                self.options = options;
+                run(self, func, facts)
+            };
+            hints::Trials::new(&input, facts, &options, again).check(&mut report);
+            self.options = options;
+        }
+        report
+    }
+
+    fn run_once(&mut self, func: &mut Function, facts: &Facts) -> Report {
         let mut report = Report::default();
         if self.find_loops(func, facts, &mut report) {
             self.optimize(func, facts, &mut report);
@@ -95,12 +121,21 @@ impl Optimizer {
         facts: &Facts,
         bodies: impl Fn(&Function, FuncRef) -> Option<&'a Function>,
     ) -> Report {
+        self.checking_hints(func, facts, |this, func, facts| this.inline_once(func, facts, &bodies))
+    }
+
+    fn inline_once<'a>(
+        &mut self,
+        func: &mut Function,
+        facts: &Facts,
+        bodies: &dyn Fn(&Function, FuncRef) -> Option<&'a Function>,
+    ) -> Report {
         let mut report = Report::default();
         if !self.options.is_enabled(Pass::Inline) || !self.find_loops(func, facts, &mut report) {
             return report;
         }
         let (options, pointer) = (&self.options, self.target.pointer);
-        let inliner = Inliner { bodies: &bodies, facts, options, pointer };
+        let inliner = Inliner { bodies, facts, options, pointer };
         inliner.run(func, &mut self.flow, options.limit.saturating_sub(self.rewrites), &mut report);
         self.conclude(func, &mut report);
         report
@@ -108,6 +143,7 @@ impl Optimizer {
 
     fn conclude(&mut self, func: &Function, report: &mut Report) {
         report.settle();
+        hints::suggest(report, &self.options);
         if self.options.limit != u32::MAX {
             self.rewrites += report.rewrites;
         }

@@ -29,18 +29,18 @@ const LARGE_FUNCTION: usize = 400;
 
 reasons! {
     TOO_LARGE "loop-too-large" "the loop has {0} instructions, and the budget is {1}",
-        hint "raise `budget.loop-size`";
+        hint LoopSize;
     TOO_DEEP "nest-too-deep" "the nest is {0} loops deep, and the budget is {1}";
     TOO_MANY "too-many-loops" "the nest has {0} loops, and the budget is {1}";
     OPAQUE_CALL "opaque-call" "the loop makes a call that may do anything, which leaves little to gain",
-        hint "inline the callee, mark its block cold, state that it is `pure` or `read-only`, or use the numeric level";
+        hint Pure | Numeric | Profile;
     SELDOM "seldom-reached" "so many branches lead past the loop that it seems to run less than once in {0} calls",
-        hint "mark the unlikely branches cold, raise `budget.rarity`, or use the numeric level";
+        hint Rarity | Profile;
     NEGLIGIBLE "cold-in-profile" "the profile gives the loop less than a thousandth of the run time";
     REMAINDER "remainder-loop" "the loop seems only to finish one that another compiler unrolled or vectorized",
-        hint "if it is hot, give a profile";
+        hint Profile;
     TOKEN "short-token" "the loop only copies, fills or compares inside a loop that seems to parse, so its runs seem short",
-        hint "if it is hot, give a profile";
+        hint Profile;
     IRREDUCIBLE "irreducible" "the loop holds a cycle with two entries";
     HANDLER_ADDRESS "handler-address" "the function takes the address of an exception handler";
 }

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 
 reasons! {
     pub EFFORT "effort-budget" "the function has used up its share of compile time",
-        hint "raise `budget.growth`, use the numeric level, or give a profile";
+        hint Growth | Numeric | Profile;
 }
 
 /// The effort of scheduling one instruction of an innermost loop. In a nest, it grows with the

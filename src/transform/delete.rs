@@ -33,6 +33,7 @@ reasons! {
     MAY_NOT_END "may-not-end" "the loop has no effect, but it was not proved to end";
     EXIT_UNKNOWN "exit-unknown" "the loop has no effect, but which exit it takes is not known";
     NO_CLOSED_FORM "no-closed-form" "the loop only computes {v}, for which no closed form is known";
+    NO_COUNT "no-closed-form" "the loop only computes {v}, but its trip count is not known";
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -117,7 +118,10 @@ fn plan(unit: &Unit, scev: &mut Scev, id: LoopId) -> Result<SmallVec<[Exit; 2]>,
             }
             let allowed = unit.options.is_enabled(Pass::Indvars);
             let closed = allowed.then(|| scev.exit_value(edge, value)).flatten();
-            closed.map(Argument::Closed).ok_or(NO_CLOSED_FORM.about(value))
+            closed.map(Argument::Closed).ok_or_else(|| match scev.exact_count(edge) {
+                Some(_) => NO_CLOSED_FORM.about(value),
+                None => NO_COUNT.about(value),
+            })
         });
         exits.push(Exit { edge, target, args: args.collect::<Result<_, _>>()?, condition: None });
     }

@@ -39,15 +39,15 @@ reasons! {
     UNPAID "unpaid-work" "an invariant operation may not run, and running it early would use no fuel";
     HOISTED "hoisted" "moved {0} invariant operations out of the loop";
     pub CALL_WRITES "call-may-write" "a call in the loop may change memory that is otherwise invariant",
-        hint "state that the callee is `pure` or `read-only`";
+        hint Pure;
     pub MAY_ALIAS "may-alias" "a write in the loop may touch the same memory as an access to an invariant address",
-        hint "give the two accesses different alias regions";
+        hint Regions;
     READ_FIRST "read-before-store" "an invariant store follows a read that may see the old value",
-        hint "give the two accesses different alias regions";
+        hint Regions;
     pub NOT_SURE "may-not-run" "an invariant operation is not sure to run, and is not safe to run early",
-        hint "mark a load `notrap can_move`, or state an `extent` that holds it";
+        hint FixedExtent | CanMove;
     pub ORDER "trap-order" "an invariant operation follows a write or a possible trap, and their order can be observed",
-        hint "if nothing observes memory after a fault, state `faults-are-fatal`";
+        hint FatalFaults;
     FENCE_ORDERS "fence-orders-memory" "the fence is not the loop's only memory operation";
     SAFEPOINT "safepoint" "an invariant load may give a reference, and the loop has a safepoint";
 }

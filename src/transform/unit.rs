@@ -30,7 +30,7 @@ pub const MAX_LOOPS: u32 = 48;
 
 reasons! {
     pub GROWTH "growth-budget" "it would add {0} instructions, and the function may grow by {1} more",
-        hint "raise `budget.growth`, or use the numeric level";
+        hint Growth | Numeric | Profile;
 }
 
 /// Whose decision it is, whether it was applied, why, and the header of the inner loop that it is

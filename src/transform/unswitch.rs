@@ -47,7 +47,7 @@ reasons! {
     UNSWITCHED "unswitched" "made a loop for each outcome of the invariant test of {v}";
     EXIT_HOISTED "exit-hoisted" "moved the invariant exit on {v} in front of the loop";
     TOO_LARGE "too-large-to-copy" "the loop has an invariant test, but a loop for each outcome would copy {0} instructions, and the limit is {1}",
-        hint "use the numeric level";
+        hint Numeric;
 }
 
 pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {

@@ -63,6 +63,9 @@ pub fn main(args: Args) -> Result<ExitCode> {
     if args.dump_nest || args.report.is_some() {
         options.set("dump-nest", "1")?;
     }
+    if args.remarks.is_some() || args.report.is_some() {
+        options.set("hints.check", "1")?;
+    }
     let optimized = optimize(&case, &options, &*isa)?;
     if args.dump_nest || args.report.is_none() {
         for (function, report) in case.functions.iter().zip(&optimized.reports) {

@@ -207,6 +207,29 @@ fn metering_stops_at_the_same_point() {
 }
 
 #[test]
+fn a_metered_nest_is_vectorized_and_leaves_the_same_points() {
+    for style in STYLES {
+        let metered = |it: &mut Cranelift| it.push_middleware(Arc::new(Metering::new(0, |_| 1)));
+        let mut pair = Pair::new(&kernels_in(DEFINED), style, "", metered);
+        assert_applied(&pair, &["scale:vectorize", "scale:interrupts", "sum:vectorize"], style);
+        for name in ["scale", "sum"] {
+            let mut left_of = |points| {
+                for machine in [&mut pair.stock, &mut pair.lifted] {
+                    set_remaining_points(&mut machine.store, &machine.instance, points);
+                }
+                _ = pair.call(name, &[0, 8192, 500]);
+                get_remaining_points(&mut pair.lifted.store, &pair.lifted.instance)
+            };
+            let MeteringPoints::Remaining(left) = left_of(u64::MAX) else { panic!("{name}") };
+            let cost = u64::MAX - left;
+            for points in cost - 40..cost + 2 {
+                assert_eq!(left_of(points) == MeteringPoints::Exhausted, points < cost, "{name}");
+            }
+        }
+    }
+}
+
+#[test]
 fn recursion_keeps_half_its_depth() {
     let wat = kernels_in(DEFINED).replace(
         "(;the result of square;) (local.get $i)",

@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 
 reasons! {
     pub DEPENDENCE "illegal-dependence" "one iteration may touch memory that another stores, and the new order would swap them",
-        hint "if the two never overlap, give them different alias regions";
+        hint Regions;
 }
 
 /// Refining gives up after this many tests of one pair, and leaves the other distances open.

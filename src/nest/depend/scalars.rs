@@ -11,10 +11,10 @@ use cranelift_codegen::ir::Block;
 
 reasons! {
     MAY_FAULT "may-fault" "an access may fault, and memory after the trap depends on the order",
-        hint "state the array's `extent`, mark the access `notrap`, or state `faults-are-fatal`";
+        hint Extents | FatalFaults;
     MAY_LEAVE "may-leave" "a check or an exit depends on the data";
     FLOAT_ORDER "float-order" "the float sum {v} would be added in another order",
-        hint "state `reassociate-floats` if the rounding may change";
+        hint Reassociate;
     PARTIAL_SUM "partial-sum-used" "{v} passes from one iteration to the next, and is more than a sum";
     LAST_VALUE "conditional-last-value" "{v} is set only sometimes, and is used after the loop";
 }

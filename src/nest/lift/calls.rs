@@ -16,7 +16,7 @@ use cranelift_codegen::ir::{FuncRef, Inst, InstructionData, Opcode};
 
 reasons! {
     UNDESCRIBED "has-call" "the loop calls a function that may write memory",
-        hint "state that the callee is `pure`";
+        hint Pure;
     UNMODELLED "has-call" "the loop has a {op} that the nest tier cannot copy";
     pub UNBOUNDED "has-call" "no bound is known on the time that a callee takes between fuel checks or polls";
     INVARIANT "has-call" "the loop has an invariant call that must keep its place here, and is better hoisted";

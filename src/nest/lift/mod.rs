@@ -69,7 +69,7 @@ reasons! {
     STRIP_TOO_LONG "poll-interval" "one iteration may run too long between two polls";
     UNCHARGED "uncharged-work" "a fast copy might do far more work than the fuel pays for";
     CLOBBERED "bound-is-stored" "a store in the loop may change a length or pointer that it reads",
-        hint "give the two accesses different alias regions";
+        hint Regions;
 }
 
 type Lift<T> = Result<T, Note>;

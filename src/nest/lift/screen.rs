@@ -15,9 +15,9 @@ use rustc_hash::FxHashSet;
 
 reasons! {
     TOO_MANY "too-many-accesses" "the nest has {0} accesses, and the budget is {1}",
-        hint "use the numeric level";
+        hint Numeric;
     pub INNER_IRREGULAR "irregular-nest" "the nest has checks or addresses that depend on data, so its inner loops are taken one by one";
-    IRREGULAR "irregular-access" "an address depends on data that differs between iterations";
+    IRREGULAR "irregular-access" "an address is loaded or computed anew in each iteration, and is not known to advance by a fixed step";
 }
 
 /// Dependence tests compare all pairs of accesses.

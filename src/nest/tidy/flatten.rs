@@ -19,7 +19,7 @@ use cranelift_codegen::ir::Opcode;
 
 reasons! {
     pub CONDITIONAL_LOAD "conditional-load" "a load runs only sometimes, and might fault if it always ran",
-        hint "state the array's `extent`";
+        hint Extents;
     CONDITIONAL_WORK "conditional-loop" "an inner loop, a check or an exit runs only sometimes";
 }
 

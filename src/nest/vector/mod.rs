@@ -47,7 +47,7 @@ use winner::{WINNER_CYCLES, Winner};
 reasons! {
     NO_VECTORS "no-vector-unit" "looplift has no vector costs for this target";
     NO_LOWERING "no-vector-instruction" "the target has no vector form of an operation in the loop";
-    GATHER "irregular-access" "an address depends on data that differs between iterations";
+    GATHER "irregular-access" "an address is loaded or computed anew in each iteration, and is not known to advance by a fixed step";
 }
 
 /// No target protects or commits memory in smaller units.

@@ -26,7 +26,7 @@ use cranelift_codegen::ir::types::I64;
 reasons! {
     STORE_BEFORE_EXIT "store-before-exit" "the loop stores before it tests whether to leave, and the test may read that store";
     READ_AHEAD "cannot-read-ahead" "reading ahead of the exit might touch a page that the loop would not",
-        hint "state the array's `extent`";
+        hint Extents;
 }
 
 /// They are joined in one expression, whose depth must be bounded.

@@ -34,12 +34,12 @@ reasons! {
     UNROLLED "unrolled" "unrolled fully, to {0} instructions where the loop would have run {1}";
     TOO_COSTLY "unroll-too-costly"
         "unrolling would leave {0} instructions where the loop runs {1}, which saves too little",
-        hint "raise `unroll.threshold` or `unroll.discount`, or lower `unroll.percent-saved`";
+        hint Threshold;
     TOO_LONG "unroll-too-many-iterations" "the loop runs more than the {0} iterations that may be simulated",
-        hint "raise `unroll.max-iterations`";
+        hint Iterations;
     OVER_BUDGET "unroll-over-budget"
         "{0} iterations would unroll to more than the {1} instructions allowed",
-        hint "raise `unroll.threshold` or `unroll.discount`";
+        hint Threshold;
 }
 
 pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {

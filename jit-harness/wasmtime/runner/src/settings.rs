@@ -115,7 +115,8 @@ impl Request {
         if self.level.as_deref() == Some("off") {
             return Ok(None);
         }
-        let mut pairs: Vec<(&str, &str)> = Vec::new();
+        let mut pairs: Vec<(&str, &str)> = vec![("hints.plug-in", "1")];
+        pairs.extend(self.remarks.as_ref().map(|_| ("hints.check", "1")));
         pairs.extend(self.level.as_deref().map(|level| ("level", level)));
         for pair in items(&self.set) {
             pairs.push(pair.split_once('=').ok_or(format!("expected key=value, found `{pair}`"))?);
