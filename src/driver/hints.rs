@@ -197,7 +197,7 @@ fn pointers(func: &Function) -> Vec<(Inst, Value)> {
         incoming.entry(target).or_default().push(edge);
     }
     let pointer = |address| {
-        let (mut stack, mut seen) = (vec![address], Vec::new());
+        let (mut stack, mut seen, mut roots) = (vec![address], Vec::new(), Vec::new());
         while let Some(value) = stack.pop().filter(|_| seen.len() < MAX_VISITS) {
             let value = func.dfg.resolve_aliases(value);
             if seen.contains(&value) {
@@ -205,19 +205,23 @@ fn pointers(func: &Function) -> Vec<(Inst, Value)> {
             }
             seen.push(value);
             if let ValueDef::Param(block, index) = func.dfg.value_def(value) {
-                let Some(edges) = incoming.get(&block) else { return Some(value) };
-                stack.extend(edges.iter().rev().filter_map(|edge| edge.value(func, index)));
+                match incoming.get(&block) {
+                    Some(edges) => {
+                        stack.extend(edges.iter().filter_map(|it| it.value(func, index)))
+                    }
+                    None => roots.push(value),
+                }
                 continue;
             }
             let inst = defining_inst(func, value)?;
             match (func.dfg.insts[inst].opcode(), func.dfg.inst_args(inst)) {
                 (Opcode::Iadd, &[a, b]) => stack.extend([b, a]),
                 (Opcode::Isub, &[a, _]) | (Opcode::SelectSpectreGuard, &[_, _, a]) => stack.push(a),
-                (Opcode::Load | Opcode::SymbolValue | Opcode::Call, _) => return Some(value),
+                (Opcode::Load | Opcode::SymbolValue | Opcode::Call, _) => roots.push(value),
                 _ => {}
             }
         }
-        None
+        roots.into_iter().min()
     };
     let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
     let found = insts.filter_map(|inst| match func.dfg.insts[inst] {

@@ -5,6 +5,7 @@
 //! exception, since a host calls it once.
 
 use crate::Module;
+use looplift::cranelift_codegen::ir::{Function, Opcode, types};
 use looplift_runner::on_cycle;
 use wasmer_compiler::wasmparser::{BinaryReader, FunctionBody, Operator};
 use wasmer_types::entity::EntityRef;
@@ -50,4 +51,15 @@ pub fn recursive(module: &Module<'_>) -> Option<Vec<bool>> {
     // A null element, or an index that Wasmer is about to reject.
     callees.iter_mut().for_each(|callees| callees.retain(|&callee| callee <= outside));
     Some(on_cycle(&callees))
+}
+
+/// Whether the function's only calls raise traps. Any call of Wasm code passes a context pointer.
+pub fn is_leaf(func: &Function) -> bool {
+    let raises = |call| {
+        let next = func.layout.next_inst(call).map(|next| func.dfg.insts[next].opcode());
+        matches!(func.dfg.inst_variable_args(call), &[code] if func.dfg.value_type(code) == types::I32)
+            && next == Some(Opcode::Trap)
+    };
+    let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
+    insts.filter(|&inst| func.dfg.insts[inst].opcode().is_call()).all(raises)
 }

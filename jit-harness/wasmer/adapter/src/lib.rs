@@ -137,6 +137,8 @@ impl Session<'_> {
         facts.module_share(bodies[local].data.len() as u64, self.code_bytes);
         if let Some(recursive) = &self.recursive {
             facts.may_recurse(recursive[index.index()]);
+        } else if calls::is_leaf(func) {
+            facts.may_recurse(false);
         }
         let (hash, name) = (&self.hash, info.get_function_name(index));
         let symbol = format!("wasm[{hash:.8}]::function[{}]::{name}", index.index());
