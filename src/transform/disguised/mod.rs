@@ -5,18 +5,20 @@
 
 mod boxed;
 mod floating;
+mod retagged;
+mod wrapped;
 
 use super::exit_test::comparison;
 use super::if_convert::{Diamond, flatten};
 use super::unit::{Outcome, Unit};
 use crate::analysis::flow::LoopId;
 use crate::ir::fold::constant;
-use crate::ir::map_operands;
+use crate::ir::{defining_inst, map_operands};
 use crate::pass::Pass;
 use crate::report::{Note, reasons};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Inst, Value};
+use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Value};
 use smallvec::SmallVec;
 
 reasons! {
@@ -29,7 +31,9 @@ pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
     }
     let params = unit.func.dfg.block_params(unit.flow.loops[id].header);
     let result = SmallVec::<[Value; 8]>::from_slice(params).into_iter().find_map(|param| {
-        boxed::rewrite(unit, id, param).map(Ok).or_else(|| floating::rewrite(unit, id, param))
+        let rewrites = [boxed::rewrite, retagged::rewrite, wrapped::rewrite];
+        let note = rewrites.iter().find_map(|rewrite| rewrite(unit, id, param));
+        note.map(Ok).or_else(|| floating::rewrite(unit, id, param))
     });
     let result = result.or_else(|| negative_index(unit, id).map(Ok));
     result.map_or_else(Outcome::nothing, |result| Outcome::of(Pass::Indvars, result))
@@ -44,7 +48,9 @@ fn negative_index(unit: &mut Unit, id: LoopId) -> Option<Note> {
         let kept = [IntCC::SignedGreaterThanOrEqual, IntCC::SignedLessThan]
             .iter()
             .position(|&it| it == cc)?;
-        let diamond = Diamond::at(unit, id, head).filter(|diamond| diamond.insts.len() <= 1)?;
+        let works = |&&inst: &&Inst| func.dfg.insts[inst].opcode() != Opcode::Iconst;
+        let diamond =
+            Diamond::at(unit, id, head).filter(|it| it.insts.iter().filter(works).count() <= 1)?;
         let wraps = diamond.choices(func).map(|choice| choice.1[kept]).eq([index]);
         let mut scev = unit.scev();
         let evolution = wraps.then(|| scev.evolution_in(index, id))??;
@@ -72,4 +78,16 @@ fn stand_in(
     }
     unit.flow.entry(id).push(func, start);
     param
+}
+
+/// The opcode and the first operand, if `value` is computed from that and a constant.
+fn with_constant(func: &Function, value: Value) -> Option<(Opcode, Value, u64)> {
+    let InstructionData::Binary { opcode, args: [a, b] } =
+        func.dfg.insts[defining_inst(func, value)?]
+    else {
+        return None;
+    };
+    let commutes = matches!(opcode, Opcode::Band | Opcode::Bor | Opcode::Iadd);
+    let swapped = || Some((opcode, b, constant(func, a).filter(|_| commutes)?));
+    constant(func, b).map(|number| (opcode, a, number)).or_else(swapped)
 }

@@ -29,6 +29,7 @@ const TEMPLATES: &[(usize, (&str, Template))] = &[
     (2, ("meter", meter)),
     (4, ("ring", ring)),
     (1, ("groups", groups)),
+    (2, ("rewrapped", rewrapped)),
     (4, ("bitmap", bitmap)),
     (1, ("regions", regions)),
     (2, ("described-calls", calls)),
@@ -381,6 +382,48 @@ fn groups(text: &mut Text) -> Name {
         let group = text.op(text.random.pick(&["udiv", "sdiv"]), &dividend, "v6");
         [text.consume(&group, i, sum), next]
     })
+}
+
+/// A counter that is narrowed or tagged again at each step.
+fn rewrapped(text: &mut Text) -> Name {
+    let random = text.random;
+    let (form, bits) = (random.below(7), random.pick(&[8, 8, 16, 32]));
+    let tag_bits = if form == 6 { random.between(1, 3) } else { 0 };
+    let wrap = |text: &mut Text, value: &str| match form {
+        0 | 1 => text.with("band", value, (1 << bits) - 1),
+        2 | 3 => {
+            let narrow = text.def(format!("ireduce.i{bits} {value}"));
+            text.def(format!("{}extend.i64 {narrow}", if form == 2 { "u" } else { "s" }))
+        }
+        4 | 5 => {
+            let high = text.with("ishl", value, 64 - bits);
+            text.with(if form == 4 { "ushr" } else { "sshr" }, &high, 64 - bits)
+        }
+        _ => {
+            let shifted = text.with("ishl", value, tag_bits);
+            text.with("bor", &shifted, text.mostly(1, &[0, 3]))
+        }
+    };
+    let first = text.with("iadd", "v5", if bits == 8 { random.pick(&[0, 100, 250]) } else { 0 });
+    let wrapped = wrap(text, &first);
+    let (start, zero) = (text.mostly(wrapped, &[first]), text.int(0));
+    let cycles = bits == 8 && form < 6 && random.percent(60);
+    let payload = |text: &mut Text, word: &str| match tag_bits {
+        0 => word.to_owned(),
+        _ => text.with("sshr", word, tag_bits),
+    };
+    let test = |text: &mut Text, now: &[Name; 3]| {
+        let index = payload(text, &now[0]);
+        text.op(if cycles { "icmp ne" } else { "icmp slt" }, &index, "v4")
+    };
+    let [word, sum, _] = text.repeat([&start, &zero, &zero], test, |text, now| {
+        let index = payload(text, &now[0]);
+        let element = text.load("v0", &index);
+        let value = text.op("iadd", &element, &now[0]);
+        let (sum, stepped) = (text.consume(&value, &index, &now[1]), text.with("iadd", &index, 1));
+        [wrap(text, &stepped), sum, now[2].clone()]
+    });
+    text.op("bxor", &word, &sum)
 }
 
 fn ring(text: &mut Text) -> Name {
