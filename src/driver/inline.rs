@@ -99,7 +99,7 @@ impl Inliner<'_, '_> {
         };
         inlined.dfg.resolve_all_aliases();
         flow.compute(&inlined, entry, |_| false);
-        let fragile = || Fragile::find(&inlined, flow, &Effects::new(&inlined, self.facts));
+        let fragile = || Fragile::find(&inlined, flow, &Effects::new(func, self.facts));
         if may_recurse(&inlined, self.facts) {
             report.retract(0, Some(RECURSIVE.note()));
         } else if !legal("inline-fragile", !fragile().relies_on_calls()) {

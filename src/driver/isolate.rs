@@ -61,7 +61,15 @@ pub fn isolate(
     });
     let mut exports: Vec<Export> = exports.collect();
     exports.sort_unstable_by_key(|export| (export.block, export.param));
-    exports.retain(|export| !recompute(func, flow, export));
+    let mut recomputed = FxHashSet::default();
+    for exports in exports.chunk_by(|a, b| a.block == b.block) {
+        let copies = exports.iter().filter_map(|it| Some((it.param, recompute(func, flow, it)?)));
+        let (copies, block): (Vec<_>, _) = (copies.collect(), exports[0].block);
+        recomputed.extend(copies.iter().map(|copy| copy.0));
+        retain_params(func, block, flow.preds(block), |param| !recomputed.contains(&param));
+        copies.into_iter().for_each(|(param, copy)| func.dfg.change_to_alias(param, copy));
+    }
+    exports.retain(|export| !recomputed.contains(&export.param));
     func.dfg.resolve_all_aliases();
     // One nest's exit may be the next one's header, so all entries come before any stops.
     let mut moved = Vec::new();
@@ -120,9 +128,9 @@ pub fn isolate(
     Isolation { regions: regions.collect(), exports }
 }
 
-/// Computes an invariant again after its nest, where a later nest can see what it is. Returns whether
-/// it did. Compilers to Wasm leave a value in the first loop that uses it.
-fn recompute(func: &mut Function, flow: &Flow, export: &Export) -> bool {
+/// Computes an invariant again after its nest, where a later nest can see what it is. Returns the
+/// copy. Compilers to Wasm leave a value in the first loop that uses it.
+fn recompute(func: &mut Function, flow: &Flow, export: &Export) -> Option<Value> {
     let nest = flow.headed_by(export.nest).expect("a root is a loop");
     let (mut insts, mut pending) = (SmallVec::<[Inst; MAX_RECOMPUTED]>::new(), vec![export.value]);
     while let Some(value) = pending.pop() {
@@ -135,14 +143,14 @@ fn recompute(func: &mut Function, flow: &Flow, export: &Export) -> bool {
             };
             match defining_inst(func, value).filter(is_plain) {
                 Some(inst) if insts.len() < MAX_RECOMPUTED => insts.push(inst),
-                _ => return false,
+                _ => return None,
             }
             pending.extend_from_slice(func.dfg.inst_args(insts[insts.len() - 1]));
         }
     }
     // A header belongs to another loop.
     if flow.headed_by(export.block).is_some() {
-        return false;
+        return None;
     }
     let (mut copies, first) = (Copies::default(), func.layout.first_inst(export.block));
     for &inst in insts.iter().rev() {
@@ -150,9 +158,7 @@ fn recompute(func: &mut Function, flow: &Flow, export: &Export) -> bool {
         let copy = copies.inst(func, inst);
         func.layout.insert_inst(copy, first.expect("a block has a terminator"));
     }
-    retain_params(func, export.block, flow.preds(export.block), |param| param != export.param);
-    func.dfg.change_to_alias(export.param, copies.value(export.value));
-    true
+    Some(copies.value(export.value))
 }
 
 impl Isolation {

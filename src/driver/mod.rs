@@ -214,7 +214,10 @@ impl Optimizer {
             return self.explain(func, &selection, report);
         }
         let original = func.clone();
-        if regions::is_in_program(func, facts) && self.remove_trivial_params(func) {
+        if regions::is_in_program(func, facts)
+            && facts.name_only_lasting_values(func)
+            && self.remove_trivial_params(func)
+        {
             selection = self.select(func, facts);
         }
         self.explain(func, &selection, report);

@@ -5,7 +5,7 @@ mod text;
 
 pub use named::NamedCallees;
 
-use cranelift_codegen::ir::{AliasRegion, Block, FuncRef, Function, GlobalValue, Value};
+use cranelift_codegen::ir::{AliasRegion, Block, FuncRef, Function, GlobalValue, Value, ValueDef};
 
 /// What a callee does to memory. Unless [`Facts::may_not_return`] is also stated, it returns and
 /// does not trap or throw.
@@ -309,6 +309,18 @@ impl Facts {
             Some((stated, std::iter::successors(valid(stated), original).take(MAX_ALIASES).last()?))
         });
         named.collect()
+    }
+
+    /// Whether the values that facts name would survive the removal of aliases and trivial parameters.
+    pub(crate) fn name_only_lasting_values(&self, func: &Function) -> bool {
+        let stated = self.named_values(func).into_iter().map(|name| name.0);
+        let mut named = stated.chain(self.shared_loads.iter().copied());
+        named.all(|value| {
+            let (dfg, entry) = (&func.dfg, func.layout.entry_block());
+            dfg.value_is_valid(value)
+                && dfg.value_is_real(value)
+                && !matches!(dfg.value_def(value), ValueDef::Param(block, _) if Some(block) != entry)
+        })
     }
 
     /// Whether the profile gives the loop at least a hundredth of the run time.

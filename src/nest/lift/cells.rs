@@ -200,7 +200,8 @@ impl Cell {
         first.filter(|&sign| sign != 0 && signs.all(|other| other == first))
     }
 
-    /// What each iteration of a loop seems to add to it. The walk checks that.
+    /// What each iteration of a loop seems to add to it. The walk checks that, unless it is zero,
+    /// which says that the loop does not store it.
     pub fn step(&self, shape: Shape, id: LoopId) -> Option<i64> {
         let (flow, latch) = (shape.flow, shape.flow.back_edge(id).from);
         self.stores(shape).try_fold(0i64, |step, store| {
@@ -209,7 +210,8 @@ impl Cell {
                 return Some(step);
             }
             let always = flow.loop_of(block) == Some(id) && flow.dominates(block, latch);
-            step.checked_add(self.added_by(shape, store).filter(|_| always && !self.is_meter)?)
+            let added = self.added_by(shape, store).filter(|_| always && !self.is_meter)?;
+            step.checked_add(added).filter(|&step| step != 0)
         })
     }
 }

@@ -215,8 +215,11 @@ impl Lifter<'_, '_> {
         let based = ours.iter().filter(|(_, span)| is_based(&span.0));
         let based = based.min_by_key(|(_, span)| (&access.offset - &span.0).constant_term() as u64);
         let only = ours.first().filter(|_| ours.len() == 1 && access.may_fault());
-        if !facts.drop_spectre_guards && (guarded || ours.iter().any(|(extent, _)| extent.sandbox))
-        {
+        // A sandbox confines its region even where its base or length is not known.
+        let region = access.flags.alias_region();
+        let in_sandbox = access.slot.is_none()
+            && facts.extents.iter().any(|entry| entry.0 == region && entry.1.sandbox);
+        if !facts.drop_spectre_guards && (guarded || in_sandbox) {
             access.confine = match based
                 .and_then(|(extent, span)| Some((extent, span.0.as_symbol()?)))
             {

@@ -10,7 +10,7 @@
 use super::Lifter;
 use crate::analysis::poly::Poly;
 use crate::ir::fold::{is_word, mask};
-use crate::mutants::waived;
+use crate::mutants::{legal, waived};
 use crate::nest::form::nodes::{FAR, NodeId};
 use crate::pass::Pass;
 use cranelift_codegen::ir::Opcode;
@@ -24,8 +24,13 @@ impl Lifter<'_, '_> {
         let ty = self.nodes[dividend].ty;
         (is_word(ty) && self.nodes[divisor].fixed && self.options.is_enabled(Pass::StrengthReduce))
             .then_some(())?;
+        // The claims cover whole iterations, and a test above the bottom runs once more.
+        let may_count = self.count_unknown() && !self.frame().at_bottom;
+        legal("group-not-in-test", !may_count).then_some(())?;
         let quotient = self.try_claims(|lifter| {
-            let (dividend, divisor) = (lifter.affine(dividend)?.0, lifter.affine(divisor)?.0);
+            // An address made from the quotient could not tell that it had a Spectre guard.
+            let dividend = lifter.affine(dividend).filter(|affine| !affine.1)?.0;
+            let divisor = lifter.affine(divisor)?.0;
             // Within these ranges both are what they seem, with or without a sign.
             let most = ((mask(ty.bits()) >> 1) as i64).min(FAR);
             lifter.claim_within(&dividend, 0, most);

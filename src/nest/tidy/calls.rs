@@ -18,6 +18,9 @@ pub fn hoist_calls(nodes: &Nodes, kernel: &mut Kernel) {
             {
                 out.push(lp.body.remove(at));
                 kernel.savings.calls += u64::from(lp.is_innermost());
+            } else if stmt.any(&Stmt::is_pinned) {
+                // The original may not get to the calls after this.
+                break;
             } else {
                 at += 1;
             }

@@ -14,6 +14,7 @@ use crate::nest::form::nodes::{NodeId, Nodes};
 use crate::nest::form::set::NodeSet;
 use crate::nest::form::tree::{Loop, Stmt, accesses, assigned, walk};
 use crate::nest::prove::{self, Proof};
+use rustc_hash::FxHashMap;
 use std::slice::from_ref;
 
 /// All pairs of statements are compared.
@@ -61,10 +62,13 @@ pub fn sort(
             }
         }
     }
-    let var_of = |stmt: &Stmt| stmt.var().or(assigned(from_ref(stmt)).first().copied());
-    for (late, var) in body.iter().map(var_of).enumerate().filter(|entry| entry.1.is_some()) {
-        let early = body[..late].iter().rposition(|stmt| var_of(stmt) == var);
-        needs[late] |= early.map_or(0, |early| 1 << early);
+    // The uses of each variable keep their order. An invariant branch may use many.
+    let mut last_use = FxHashMap::default();
+    for (late, stmt) in body.iter().enumerate() {
+        walk(from_ref(stmt), &mut |stmt| {
+            let early = stmt.var().and_then(|var| last_use.insert(var, late));
+            needs[late] |= early.filter(|&early| early < late).map_or(0, |early| 1 << early);
+        });
     }
 
     let (mut order, mut placed) = (Vec::new(), 0u64);

@@ -18,7 +18,7 @@ use crate::nest::form::kernel::Assumptions;
 use crate::nest::form::lanes::{is_lane_type, vector_of};
 use crate::nest::form::nodes::{Kind, NodeId, Nodes, Op};
 use crate::nest::form::rewrite::Rewrite;
-use crate::nest::form::tree::{Loop, Stmt, Var, accesses, any, assigned};
+use crate::nest::form::tree::{Loop, Stmt, Var, accesses, any, assigned, edit_bodies};
 use crate::nest::form::variables::{is_carried, reduction};
 use crate::nest::prove::{self, Trust, claim};
 use cranelift_codegen::ir::Opcode;
@@ -101,8 +101,12 @@ impl Winner {
         let room = &-&lp.count + if is_wide { i64::MAX >> 2 } else { i32::MAX.into() };
         let fits = claim(nodes, &room, &setting.scope.space, Trust::Possible);
         let assumptions = prove::legal("winner-index-fits", fits)?;
-        let replay =
-            body.iter().filter(|stmt| !matches!(stmt, Stmt::Reduce(..))).cloned().collect();
+        // The lanes have added its terms to the loop's sums, but not to those that it starts itself.
+        let (mut replay, mut sums) = (body.clone(), assigned(body));
+        sums.retain(|var| reduction(body, *var).is_some());
+        edit_bodies(&mut replay, &mut |body| {
+            body.retain(|stmt| stmt.var().is_none_or(|var| !sums.contains(&var)))
+        });
         body.retain(|stmt| !ours(stmt));
         let at = nodes.vars.push(if is_wide { I64 } else { I32 });
         Some(Winner { replay, cond, key, at, assumptions })

@@ -78,7 +78,8 @@ fn find_repeated(unit: &Unit, id: LoopId) -> (Vec<Inst>, Vec<Edge>) {
         legal("lookup-invariant", values.iter().all(is_same))
     };
     for &block in flow.body(id).iter().filter(|&&block| flow.dominates(block, latch)) {
-        let lookup = lookup(unit, block);
+        let lookup =
+            lookup(unit, block).filter(|&(load, hit)| shows_only_result(unit, id, load, hit));
         for inst in func.layout.block_insts(block) {
             let (effect, is_element) =
                 (unit.effects.of(func, inst), lookup.map(|it| it.0) == Some(inst));
@@ -102,6 +103,25 @@ fn find_repeated(unit: &Unit, id: LoopId) -> (Vec<Inst>, Vec<Edge>) {
         }
     }
     (repeated, hits)
+}
+
+/// Whether the loop sees only the lookup's result, and so cannot tell if the element was filled in.
+fn shows_only_result(unit: &Unit, id: LoopId, load: Inst, hit: Edge) -> bool {
+    let (func, dfg) = (&*unit.func, &unit.func.dfg);
+    let (miss, branch) = (hit.sibling().target(func), terminator(func, hit.from));
+    let is_filled = |value| {
+        defining_inst(func, value).is_some_and(|inst| {
+            func.layout.inst_block(inst) == Some(miss) && dfg.insts[inst].opcode().is_call()
+        })
+    };
+    let filled = Edge::only(miss).values(func).is_some_and(|it| it.iter().copied().all(is_filled));
+    let mut element = FxHashSet::from_iter([dfg.first_result(load)]);
+    let hidden = unit.flow.insts(func, id).all(|inst| {
+        let uses = inst != branch && dfg.inst_values(inst).any(|value| element.contains(&value));
+        element.extend(dfg.inst_results(inst).iter().filter(|_| uses));
+        !uses || matches!(unit.effects.of(func, inst), Effect::Pure)
+    });
+    legal("lookup-result-only", filled && hidden)
 }
 
 /// If `block` ends by testing an element of a lazy table: its load, and the edge for one that is

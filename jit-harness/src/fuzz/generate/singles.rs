@@ -70,6 +70,14 @@ fn carried(d: &Draft) -> Vec<Stmt> {
             body.push(d.assign(&near(b), d.combine(near(a), d.invariant(d.lane))));
             d.random.shuffle(&mut body);
         }
+        if d.random.percent(20) {
+            let joined = [(); 2].map(|()| d.temporary(d.promoted(d.lane)));
+            let set = |var: &Expr| d.assign(var, d.cast(near(a), var.ty));
+            let arm = || joined.iter().map(set).collect();
+            body.push(Stmt::new(Kind::If, [d.invariant_condition()]).around(arm()).around(arm()));
+            body.extend(joined.iter().map(|var| d.assign(&d.item(d.array(), i), var.clone())));
+            body.rotate_left(1);
+        }
         body
     })]
 }
@@ -157,6 +165,11 @@ fn winner(d: &Draft) -> Vec<Stmt> {
             updates.into_iter().map(choose).collect()
         };
         body.extend(random.percent(15).then(|| d.plain_statement()));
+        if random.percent(30) {
+            let sum = d.variable(d.invariant(d.promoted(d.int_type())));
+            let add = d.assign(&sum, sum.clone().plus(d.value(sum.ty, 0)));
+            body.push(if random.percent(50) { when(d.invariant_condition(), add) } else { add });
+        }
         body
     })]
 }
