@@ -100,7 +100,8 @@ impl<'a, Run: FnMut(&mut Function, &Facts, Options) -> Report> Trials<'a, Run> {
         if !self.reports.contains_key(&set) && self.reports.len() < MAX_TRIALS {
             let (mut func, mut facts) = (self.func.clone(), self.facts.clone());
             let mut options = self.options.clone();
-            (options.check_hints, options.dump_nest, options.limit) = (0, 0, u32::MAX);
+            (options.check_hints, options.dump_nest, options.verify) = (0, 0, 0);
+            options.limit = u32::MAX;
             set.iter().for_each(|remedy| follow(remedy, &mut func, &mut facts, &mut options));
             self.reports.insert(set, Rc::new((self.run)(&mut func, &facts, options)));
         }
