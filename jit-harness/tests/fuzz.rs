@@ -184,6 +184,7 @@ fn reducing_keeps_an_optimized_loop_that_never_ends() {
     let text = "\
 ; data: %table 0100
 ; fact: constant gv0 0101
+; passes: unroll
 ; set: force=1
 ; call: %wait(mem)
 function %wait(i64) system_v {
