@@ -11,13 +11,14 @@
 use crate::nest::form::nodes::Nodes;
 use crate::nest::form::rewrite::Rewrite;
 use crate::nest::form::tree::{Loop, Stmt, assigned, stretches};
-use crate::nest::form::variables::is_carried;
+use crate::nest::form::variables::reduction;
 
 /// The loop over groups of `copies` iterations, and the loop for those left over.
 pub fn jam(nodes: &mut Nodes, lp: &Loop, copies: i64) -> (Loop, Option<Loop>) {
     let (mut main, rest) = (lp.groups(nodes, copies), lp.remainder(nodes, copies));
     let mut private = assigned(&lp.body);
-    private.retain(|var| !lp.is_innermost() && !is_carried(&lp.body, *var));
+    // Only reductions may pass between jammed copies. In vector form others can seem to as well.
+    private.retain(|var| !lp.is_innermost() && reduction(&lp.body, *var).is_none());
     let rewrites = (0..copies).map(|copy| {
         let mut rewrite =
             Rewrite::counter(nodes, lp.counter, &(&lp.counter.poly() * copies) + copy);
