@@ -24,6 +24,12 @@ pub fn remove_trivial_params(func: &mut Function, flow: &Flow) -> bool {
     // disagrees, it stands for itself from there on, and the others are derived afresh.
     // Parameters that hand a value round are refuted one in each round, so the rounds are limited.
     const MAX_ROUNDS: u32 = 8;
+    // These are the headers, and the entries of irreducible cycles.
+    let is_revisited = |&block: &Block| {
+        flow.preds(block).iter().any(|edge| flow.position(edge.from) >= flow.position(block))
+    };
+    let revisited: SmallVec<[Block; 8]> =
+        flow.blocks()[1..].iter().copied().filter(is_revisited).collect();
     let mut stands_for = FxHashMap::<Value, Value>::default();
     for round in 1.. {
         for &block in &flow.blocks()[1..] {
@@ -35,7 +41,7 @@ pub fn remove_trivial_params(func: &mut Function, flow: &Flow) -> bool {
             }
         }
         let mut refuted = SmallVec::<[Value; 8]>::new();
-        for header in flow.loops.values().map(|info| info.header) {
+        for &header in &revisited {
             for (index, &param) in func.dfg.block_params(header).iter().enumerate() {
                 let assumed = stands_for[&param];
                 let holds = || sole_input(func, flow, &stands_for, header, index) == assumed;
