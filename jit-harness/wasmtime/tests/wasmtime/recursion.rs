@@ -43,11 +43,12 @@ fn a_function_may_recurse_if_the_call_graph_leads_back_to_it() {
 
 #[test]
 fn functions_with_loops_share_the_allowance() {
-    let has_share = |rest: &str, whole| {
-        let stated = looplift::Facts::new().module_share(9, whole).to_string();
+    // The function has 9 bytes. Its part is those and the mean of the functions with loops.
+    let has_share = |rest: &str, mean: u64, looping: u64| {
+        let stated = looplift::Facts::new().module_share(9 + mean, 2 * looping).to_string();
         let facts = facts("", "", rest);
         assert!(facts.contains(&stated.trim().to_owned()), "{facts:?}");
     };
-    has_share("(func nop nop)", 9);
-    has_share("(func (loop (br 0)))", 9 + 7);
+    has_share("(func nop nop)", 9, 9);
+    has_share("(func (loop (br 0)))", 8, 9 + 7);
 }
