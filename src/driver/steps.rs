@@ -72,6 +72,7 @@ fn run_step(step: &Step, unit: &mut Unit, progress: &mut Progress) {
             if !is_offered || progress.report.rewrites >= progress.allowed {
                 break;
             }
+            let blocks = unit.func.dfg.num_blocks();
             let outcome = match step.kind == Kind::Schedules && !can_schedule(unit, id, progress) {
                 true => Outcome::of(first, Err(EFFORT.note())),
                 false => (step.run)(unit, id),
@@ -83,7 +84,11 @@ fn run_step(step: &Step, unit: &mut Unit, progress: &mut Progress) {
                     (unit.history(header).origin, locate(unit.func, header, &note));
                 progress.report.add(Remark { pass: Some(pass), applied, header, srcloc, note });
             }
-            let Some(&(pass, ..)) = outcome.notes.iter().find(|note| note.1) else { break };
+            let Some(&(pass, ..)) = outcome.notes.iter().find(|note| note.1) else {
+                let is_silent = unit.options.verify != 0 && blocks != unit.func.dfg.num_blocks();
+                assert!(!is_silent, "{} made blocks, and no remark says so", first.name());
+                break;
+            };
             progress.report.rewrites += 1;
             progress.gained |= step.kind != Kind::Prepares || unit.options.forced();
             unit.normalize();

@@ -8,7 +8,7 @@ use super::form::tree::Stmt;
 use super::lift::{Lifted, UNCOUNTED, lift};
 use super::lower::lower;
 use super::print::Dump;
-use super::profit::{self, Original};
+use super::profit::{self, NO_GAIN, Original};
 use super::remarks::{Remark, remarks};
 use super::schedule::{Context, Dice, Refusal, Schedule, schedule};
 use super::tidy::{clean, merge_records, tidy};
@@ -95,6 +95,8 @@ pub fn plan(unit: &Unit, root: LoopId, early: bool, dump: &mut Dump) -> Result<P
         fast = lowered(&mut nodes, &schedule);
     }
     dump.fast(&nodes, &fast.body);
+    let remarks = remarks(options, lifted.root().header, &schedule, &fast)
+        .ok_or_else(|| refused(NO_GAIN.with(100, 0)))?;
     let (guard, mut sizes) = original.guard(&mut nodes, &schedule, &fast).map_err(refused)?;
     sizes.extend(prelude.left.clone().filter(|_| !options.forced()).map(|left| (left, MIN_LEFT)));
     dump.guard(&nodes, &guard, &sizes);
@@ -106,7 +108,6 @@ pub fn plan(unit: &Unit, root: LoopId, early: bool, dump: &mut Dump) -> Result<P
     let warm_up_size = if prelude.warm_up > 0 { size } else { 0 };
     let size = guard.instructions() + profit::instructions(&nodes, &fast.body) + warm_up_size;
     let retry = original.loops_to_retry(&schedule, &fast);
-    let remarks = remarks(options, lifted.root().header, &schedule, &fast);
     let entry = Entry { prelude, sizes, guard, has_calls: fast.savings.interrupts > 0 };
     Ok(Plan { nodes, body: fast.body, entry, size, retry, remarks })
 }

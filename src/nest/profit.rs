@@ -12,13 +12,12 @@ use super::prove::{Space, Trust, greatest};
 use super::schedule::{Context, Schedule};
 use crate::analysis::poly::Poly;
 use crate::options::Level;
-use crate::pass::Pass;
 use crate::report::{Note, reasons};
 use cranelift_codegen::ir::{Block, Opcode};
 
 reasons! {
     TOO_SHORT "too-short" "the loop runs at most {0} times, too few to pay for a guard";
-    NO_GAIN "no-gain" "a fast copy would take {0}% of the time, which does not pay for its code";
+    pub NO_GAIN "no-gain" "a fast copy would take {0}% of the time, which does not pay for its code";
     GUARD_FAILS "guard-too-costly" "the guard would be too long, or could never pass";
 }
 
@@ -113,13 +112,7 @@ impl<'a> Original<'a> {
         if before < wanted * after && !options.forced() {
             return Err(NO_GAIN.with((100.0 * after / before) as u64, 0));
         }
-        let changes = saves
-            || schedule.steps().next().is_some()
-            || savings.short_loops > 0
-            || !savings.rerolled.is_empty()
-            || options.is_enabled(Pass::StrengthReduce)
-                && !accesses(&schedule.ordered.body).is_empty();
-        if changes { Ok(is_scalar) } else { Err(NO_GAIN.with(100, 0)) }
+        Ok(is_scalar)
     }
 
     /// The guard of `fast`, and the sizes to test before it.

@@ -37,7 +37,13 @@ reasons! {
 pub type Remark = (Pass, Block, Result<Note, Note>);
 
 /// What `schedule` did to the nest with the header `root`, which became `fast`, and what it refused.
-pub fn remarks(options: &Options, root: Block, schedule: &Schedule, fast: &Kernel) -> Vec<Remark> {
+/// `None` if it did nothing that has a name, as when its steps only prepare for others.
+pub fn remarks(
+    options: &Options,
+    root: Block,
+    schedule: &Schedule,
+    fast: &Kernel,
+) -> Option<Vec<Remark>> {
     let savings = &fast.savings;
     let shared = options.is_enabled(Pass::StrengthReduce) && !accesses(&fast.body).is_empty();
     let whole = [
@@ -58,9 +64,10 @@ pub fn remarks(options: &Options, root: Block, schedule: &Schedule, fast: &Kerne
             describe(step).into_iter().map(|(pass, note)| (pass, step.header, note))
         }))
         .chain(whole.map(|(pass, amount, reason)| (pass, root, reason.with(amount, 0))));
-    let done = done.map(|(pass, header, note)| (pass, header, Ok(note)));
-    done.chain(schedule.refusals.iter().map(|&(pass, header, note)| (pass, header, Err(note))))
-        .collect()
+    let mut done = done.map(|(pass, header, note)| (pass, header, Ok(note))).peekable();
+    done.peek()?;
+    let refused = schedule.refusals.iter().map(|&(pass, header, note)| (pass, header, Err(note)));
+    Some(done.chain(refused).collect())
 }
 
 fn describe(step: &Step) -> Vec<(Pass, Note)> {
