@@ -80,7 +80,7 @@ impl<'a> Survey<'a> {
                     each_iteration,
                     sure,
                     cold,
-                    // A plain load of shared memory must stay, but it orders nothing else.
+                    // A plain load of shared memory must stay, but it orders no other access.
                     may_trap: !accessible
                         && if plain_load { code.is_some() } else { effect.may_trap() },
                     may_write: !plain_load && effect.may_write(),
@@ -145,7 +145,7 @@ fn trap_code(func: &Function, inst: Inst) -> Option<TrapCode> {
 /// What stays in the loop ahead of some point of its first iteration.
 #[derive(Clone, Copy, Default)]
 pub struct Lead {
-    /// A write that would be seen after a trap.
+    /// A write that would be seen after a trap, or a shared load, which a trap may not skip.
     writes: bool,
     /// A load or store that may fault.
     faults: bool,
@@ -158,7 +158,7 @@ pub struct Lead {
 impl Lead {
     /// Adds an operation that stays.
     pub fn pass(&mut self, op: &Op) {
-        self.writes |= op.may_write && !op.is_private();
+        self.writes |= op.may_write && !op.is_private() || matches!(op.effect, Effect::Opaque);
         if op.may_trap {
             self.code = op.code.filter(|&code| self.traps_only_with(Some(code)));
             self.faults |= op.location.is_some();
