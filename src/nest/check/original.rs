@@ -51,7 +51,16 @@ pub fn can_run(subject: &Subject, inputs: &[NodeId]) -> bool {
     };
     !(subject.counted_by_evolution
         || inputs.iter().any(is_computed)
-        || inputs.iter().any(is_param) && has_follower(subject))
+        || inputs.iter().any(is_param) && (has_follower(subject) || has_invariant_param(subject)))
+}
+
+/// Whether a parameter of the root never changes. Scalar evolution reads it as its first value.
+fn has_invariant_param(subject: &Subject) -> bool {
+    let (unit, root) = (subject.unit, subject.root);
+    let mut scev = unit.scev();
+    unit.func.dfg.block_params(unit.flow.loops[root].header).iter().any(|&param| {
+        scev.evolution_in(param, root).is_some_and(|expr| scev.exprs.is_invariant(expr, root))
+    })
 }
 
 /// Whether a parameter of a loop may follow another, as `previous = i` does. Scalar evolution makes
