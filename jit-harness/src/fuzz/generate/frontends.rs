@@ -49,6 +49,8 @@ struct Text<'a> {
     most: i64,
     /// Whether the loop still ends, and stays in the arena, if it stores over its frame.
     may_hit_frame: bool,
+    /// Whether a ring's position is wrapped from one iteration to the next.
+    carries_position: bool,
 }
 
 impl Text<'_> {
@@ -432,6 +434,7 @@ fn ring(text: &mut Text) -> Name {
     let bound =
         if random.percent(60) { "v6".into() } else { text.int(random.pick(&[8, 64, 61, 128])) };
     let (step, carried) = (random.pick(&[1, 1, 1, 1, 2, -1]), random.percent(50));
+    text.carries_position = carried;
     text.count("v5", |text, [i, sum, position]| {
         let moved = text.with("iadd", position, step);
         let next = if carried { text.wrapped(&moved, &bound, step) } else { moved };
@@ -548,6 +551,7 @@ pub fn case(random: &Random, flags: &str) -> (&'static str, String) {
         limits: vec![0],
         most: 70,
         may_hit_frame: true,
+        carries_position: false,
     };
     let result = template(&mut text);
     let mut lines = vec![format!("template: {name}"), format!("memory: {MEMORY}")];
@@ -571,6 +575,8 @@ pub fn case(random: &Random, flags: &str) -> (&'static str, String) {
         let (count, limit) = (super::calls::count(random, text.most), random.pick(&text.limits));
         let offset =
             random.pick(&[0, 0, 0, 8, 3, 15, 63, 64, 120, if name == "ring" { -5 } else { 1 }]);
+        // An unsigned test sends a negative position a whole ring lower at each step.
+        let count = if offset < 0 && text.carries_position { count.min(6) } else { count };
         lines.push(format!(
             "call: %kernel(mem+{first}, mem+{second}, mem+{third}, mem+{frame}, {count}, {offset}, {limit}, mem)"
         ));
