@@ -164,7 +164,7 @@ pub fn choose(func: &Function, flow: &Flow, effects: &Effects, options: &Options
     let (mut covered, mut parsing) = (EntitySet::<LoopId>::new(), EntitySet::<LoopId>::new());
     for (id, info) in flow.loops.iter() {
         let in_parser = info.parent.is_some_and(|parent| parsing.contains(parent));
-        if frugal && info.height > 1 && follows_data(func, flow, id) {
+        if frugal && (2..=MAX_HEIGHT).contains(&info.height) && follows_data(func, flow, id) {
             parsing.insert(id);
         }
         let Contents { size, loops, opaque_call, described_call, arithmetic } = contents[id];
