@@ -123,7 +123,18 @@ impl Vectorizer<'_> {
                 stores = vec![Stmt::If(all, whole, redirected.unwrap_or(stores))];
             }
         }
-        out.push(Stmt::If(self.any_lane(mask)?, stores, Vec::new()));
+        let any = self.any_lane(mask)?;
+        match out.last_mut() {
+            // Stores in a row share one test, or each would compute their common operands again.
+            Some(Stmt::If(last, arm, otherwise))
+                if *last == any
+                    && otherwise.is_empty()
+                    && !matches!(arm.last(), Some(Stmt::Break)) =>
+            {
+                arm.append(&mut stores)
+            }
+            _ => out.push(Stmt::If(any, stores, Vec::new())),
+        }
         Some(())
     }
 
