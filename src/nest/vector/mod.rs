@@ -109,8 +109,8 @@ struct Vectorizer<'a> {
     scanned: FxHashMap<Var, (NodeId, NodeId)>,
     /// Those of them that have been read.
     scans: Vec<scan::Scan>,
-    /// The results of the loop's loads.
-    loads: FxHashSet<NodeId>,
+    /// The results of the body's statements.
+    results: FxHashSet<NodeId>,
     /// The reductions that the loop carries, whose lanes may be mixed at will.
     sums: SmallVec<[Var; 4]>,
     /// Values and masks are derived from each other. An entry is `None` while it is being derived,
@@ -201,7 +201,6 @@ fn groups(
         Some((var, (sum, nodes.resize(term, nodes.vars[var]))))
     });
     let scanned = scanned.collect();
-    let loads = body.iter().filter(|stmt| stmt.var().is_none()).filter_map(Stmt::def);
     let mut vectorizer = Vectorizer {
         nodes,
         target,
@@ -216,7 +215,7 @@ fn groups(
         handed,
         scanned,
         scans: Vec::new(),
-        loads: loads.collect(),
+        results: body.iter().filter_map(Stmt::def).collect(),
         sums: SmallVec::new(),
         lows: FxHashMap::default(),
         masks: FxHashMap::default(),

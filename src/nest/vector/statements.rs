@@ -52,21 +52,28 @@ impl Vectorizer<'_> {
         Some(())
     }
 
-    /// The result of a statement. What the previous iteration left is this one's value moved up a
-    /// lane, so it is there only once the loads that it needs are.
+    /// Whether `value` needs the result of a statement that is still to come.
+    fn is_pending(&self, value: NodeId) -> bool {
+        self.nodes.depends(value, |node| {
+            self.results.contains(&node)
+                && !self.previous.contains_key(&node)
+                && !self.scans.iter().any(|scan| scan.read == node)
+                && !self.defs.contains_key(&node)
+                && !self.scalar.nodes.contains_key(&node)
+        })
+    }
+
+    /// The result of a statement. What the previous iteration left is computed from this one's
+    /// value, so it is there only once the loads that this needs are.
     pub(super) fn result(&mut self, def: NodeId) -> Option<Parts> {
         if let Some(&scan) = self.scans.iter().find(|scan| scan.read == def) {
+            (!self.is_pending(scan.term)).then_some(())?;
             return self.running_before(scan);
         }
         let Some(&(mut below, value)) = self.previous.get(&def) else {
             return self.defs.get(&def).cloned();
         };
-        let pending = |node| {
-            self.loads.contains(&node)
-                && !self.defs.contains_key(&node)
-                && !self.scalar.nodes.contains_key(&node)
-        };
-        (!self.nodes.depends(value, pending)).then_some(())?;
+        (!self.is_pending(value)).then_some(())?;
         let (ty, parts) = (self.ty(below), self.value(value)?);
         let last = ty.lane_count() as usize - 1;
         parts
