@@ -49,8 +49,8 @@ struct Text<'a> {
     most: i64,
     /// Whether the loop still ends, and stays in the arena, if it stores over its frame.
     may_hit_frame: bool,
-    /// Whether a ring's position is wrapped from one iteration to the next.
-    carries_position: bool,
+    /// The most iterations from a negative offset, if the calls may give one.
+    most_from_negative: Option<i64>,
 }
 
 impl Text<'_> {
@@ -434,7 +434,8 @@ fn ring(text: &mut Text) -> Name {
     let bound =
         if random.percent(60) { "v6".into() } else { text.int(random.pick(&[8, 64, 61, 128])) };
     let (step, carried) = (random.pick(&[1, 1, 1, 1, 2, -1]), random.percent(50));
-    text.carries_position = carried;
+    // An unsigned test sends a carried negative position a whole ring lower at each step.
+    text.most_from_negative = Some(if carried { 6 } else { text.most });
     text.count("v5", |text, [i, sum, position]| {
         let moved = text.with("iadd", position, step);
         let next = if carried { text.wrapped(&moved, &bound, step) } else { moved };
@@ -551,7 +552,7 @@ pub fn case(random: &Random, flags: &str) -> (&'static str, String) {
         limits: vec![0],
         most: 70,
         may_hit_frame: true,
-        carries_position: false,
+        most_from_negative: None,
     };
     let result = template(&mut text);
     let mut lines = vec![format!("template: {name}"), format!("memory: {MEMORY}")];
@@ -573,10 +574,12 @@ pub fn case(random: &Random, flags: &str) -> (&'static str, String) {
         let hits = !has_regions && random.percent(25) && (text.may_hit_frame || second == 16384);
         let frame = if hits { under + 8 * random.between(0, 4) } else { 512 };
         let (count, limit) = (super::calls::count(random, text.most), random.pick(&text.limits));
-        let offset =
-            random.pick(&[0, 0, 0, 8, 3, 15, 63, 64, 120, if name == "ring" { -5 } else { 1 }]);
-        // An unsigned test sends a negative position a whole ring lower at each step.
-        let count = if offset < 0 && text.carries_position { count.min(6) } else { count };
+        let unusual = if text.most_from_negative.is_some() { -5 } else { 1 };
+        let offset = random.pick(&[0, 0, 0, 8, 3, 15, 63, 64, 120, unusual]);
+        let count = match text.most_from_negative {
+            Some(most) if offset < 0 => count.min(most),
+            _ => count,
+        };
         lines.push(format!(
             "call: %kernel(mem+{first}, mem+{second}, mem+{third}, mem+{frame}, {count}, {offset}, {limit}, mem)"
         ));
