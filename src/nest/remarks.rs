@@ -1,4 +1,4 @@
-//! The account of a schedule. Nothing reads it back.
+//! The account of a schedule. No stage reads it back, but a plan must have one.
 
 use super::form::kernel::Kernel;
 use super::form::tree::accesses;
@@ -37,7 +37,7 @@ reasons! {
 pub type Remark = (Pass, Block, Result<Note, Note>);
 
 /// What `schedule` did to the nest with the header `root`, which became `fast`, and what it refused.
-/// `None` if it did nothing that has a name, as when its steps only prepare for others.
+/// `None` if it did nothing that has a name, as when there was no room for its one step.
 pub fn remarks(
     options: &Options,
     root: Block,
