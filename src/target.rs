@@ -3,7 +3,7 @@
 use crate::machine::{AARCH64, Machine, X86_64};
 use cranelift_codegen::ir::{Endianness, Type};
 use cranelift_codegen::isa::{CallConv, TargetIsa};
-use cranelift_codegen::settings::Flags;
+use cranelift_codegen::settings::{Flags, ProbestackStrategy};
 use target_lexicon::Architecture;
 
 /// The vector instructions that looplift has prices for. Cranelift's are all 128 bits wide, so
@@ -39,6 +39,12 @@ pub struct Target {
 }
 
 impl Target {
+    /// Whether a large frame would call `Probestack`, which the embedder may never have had to define.
+    pub fn probes_by_call(&self) -> bool {
+        self.flags.enable_probestack()
+            && self.flags.probestack_strategy() == ProbestackStrategy::Outline
+    }
+
     pub fn new(isa: &dyn TargetIsa) -> Self {
         let isa_flags = isa.isa_flags();
         let has = |names: &[&str]| {

@@ -160,8 +160,12 @@ impl Optimizer {
         self.explain(func, &selection, &mut report);
         if !selection.roots.is_empty() {
             let (effects, func) = (Effects::new(func, facts), &mut func.clone());
-            let setting =
-                Setting { effects: &effects, options: &self.options, target: &self.target };
+            let setting = Setting {
+                effects: &effects,
+                options: &self.options,
+                target: &self.target,
+                buffer: None,
+            };
             for region in
                 isolate::isolate(func, &self.flow, &selection.roots, facts, self.target.pointer)
                     .regions
@@ -260,8 +264,9 @@ impl Optimizer {
                 selection.roots.iter().for_each(|&id| self.refuse(func, id, EFFORT.note(), report));
                 return false;
             }
-            let effects = Effects::new(func, facts);
-            let setting = Setting { effects: &effects, options, target: &self.target };
+            let (effects, slot) = (Effects::new(func, facts), std::cell::OnceCell::new());
+            let buffer = (!recursive && !self.target.probes_by_call()).then_some(&slot);
+            let setting = Setting { effects: &effects, options, target: &self.target, buffer };
             let (allowed, mark) = (options.limit.saturating_sub(self.rewrites), report.mark());
             let mut attempt = Attempt { setting, budget: &mut budget, allowed, frugal, choosy };
             if !attempt.run(func, &self.flow, selection, &mut self.work, report) {

@@ -163,8 +163,8 @@ fn version(unit: &mut Unit, id: LoopId, mut plan: Plan, in_fallback: bool) {
         0 => unit.flow.entry(id),
         iterations => emit::warm_up(unit, id, iterations),
     };
-    let setting =
-        emit::Setting { effects: unit.effects, options: unit.options, target: unit.target };
+    let Unit { effects, options, target, buffer, .. } = *unit;
+    let setting = emit::Setting { effects, options, target, buffer };
     let fresh = emit::emit(unit.func, setting, &mut plan.nodes, &plan.body, entry, &plan.entry);
     originals.into_iter().chain(fresh).for_each(|header| unit.mark_finished(header));
 }

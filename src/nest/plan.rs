@@ -55,7 +55,8 @@ pub fn plan(unit: &Unit, root: LoopId, early: bool, dump: &mut Dump) -> Result<P
     let Lifted { mut nodes, kernel, arrays, prelude, size, counted_by_evolution, ragged } =
         lift(unit, root, warm_up)?;
     let (scope, facts, room) = (Scope::new(&arrays), unit.effects.facts, *unit.growth);
-    let context = Context { scope, options, target, facts, dice, room, ragged };
+    let has_buffer = unit.buffer.is_some();
+    let context = Context { scope, options, target, facts, dice, room, ragged, has_buffer };
 
     let lifted = clean(&mut nodes, kernel);
     verify(unit, root, "lifted", &nodes, &lifted);

@@ -91,6 +91,12 @@ impl<'a> Original<'a> {
         branches || self.is_irregular() || !schedule.refusals.is_empty()
     }
 
+    /// The expected cycles of the original and of `schedule`.
+    pub fn cycles(&self, schedule: &Schedule) -> (f32, f32) {
+        let trips = &schedule.trips;
+        (self.cost.cycles(trips) + self.stalls, schedule.cost.cycles(trips) + schedule.stalls)
+    }
+
     /// Checks that `schedule` gains enough. Returns whether it leaves the iterations in their order.
     pub fn check_gain(&self, schedule: &Schedule) -> Result<bool, Note> {
         let (options, savings) = (self.context.options, &schedule.ordered.savings);
@@ -107,8 +113,7 @@ impl<'a> Original<'a> {
             _ if is_scalar && !saves => MIN_SCALAR_GAIN,
             _ => MIN_GAIN,
         };
-        let (before, after) =
-            (self.cost.cycles(&[]) + self.stalls, schedule.cost.cycles(&[]) + schedule.stalls);
+        let (before, after) = self.cycles(schedule);
         if before < wanted * after && !options.forced() {
             return Err(NO_GAIN.with((100.0 * after / before) as u64, 0));
         }
@@ -143,12 +148,9 @@ impl<'a> Original<'a> {
             }
             false => find_dimensions(nodes, &self.kernel.body, &Space::default(), &mut dimensions),
         }
-        let (before, after) = (
-            self.cost.cycles(&[]) + self.stalls,
-            schedule.cost.cycles(&[]) + schedule.stalls + entry,
-        );
-        if before < after {
-            return Err(NO_GAIN.with((100.0 * after / before) as u64, 0));
+        let (before, after) = self.cycles(schedule);
+        if before < after + entry {
+            return Err(NO_GAIN.with((100.0 * (after + entry) / before) as u64, 0));
         }
         // Without a guard the original goes, which is worth more than its speed on a short run.
         let sizes =

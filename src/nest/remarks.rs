@@ -2,9 +2,9 @@
 
 use super::form::kernel::Kernel;
 use super::form::tree::accesses;
-use super::lower::{Action, Step};
+use super::lower::{Action, Panel, Step};
 use super::schedule::Schedule;
-use super::vector::LONG_RUN;
+use super::vector::{LONG_RUN, Style};
 use crate::options::Options;
 use crate::pass::Pass;
 use crate::report::{Note, reasons};
@@ -23,8 +23,10 @@ reasons! {
     INTERCHANGED "interchanged" "the loop now runs inside {0} of the loops that it held";
     TILED "tiled" "the nest is blocked for the cache, in tiles of {0} by {1}";
     STRIPS "tiled" "the nest is blocked for the cache, in strips of {0}";
+    PACKED "packed-operand" "the product is blocked for each cache, and an operand is copied to panels of {0} by {1}";
     VECTORIZED "vectorized" "{0} iterations run at once in vector lanes";
     VECTORIZED_OUTER "vectorized-outer" "{0} iterations of this outer loop run at once in vector lanes";
+    FILTERED "filtered" "{0} iterations are tested at once in vector lanes, and only those that pass run";
     LIBRARY "library-call" "a run of {0} bytes or more is one call to memset or memmove";
     JAMMED "jammed" "{0} iterations run side by side through the inner loop";
     TRIANGLE "jammed-triangle" "{0} iterations run side by side through the part of the inner loop that they share";
@@ -82,8 +84,15 @@ fn describe(step: &Step) -> Vec<(Pass, Note)> {
         Action::Tile([rows, columns]) => {
             (Pass::Tile, &STRIPS, rows.or(columns).unwrap_or(0) as u64)
         }
+        Action::Panel(Panel { strips: [_, columns, terms], .. }) => {
+            return vec![(Pass::Tile, PACKED.with(terms.1 as u64, columns.1 as u64))];
+        }
         Action::Vectorize(ref vector, ref call) => {
-            let reason = if vector.main.is_innermost() { &VECTORIZED } else { &VECTORIZED_OUTER };
+            let reason = match vector.style {
+                Style::Filter => &FILTERED,
+                _ if vector.main.is_innermost() => &VECTORIZED,
+                _ => &VECTORIZED_OUTER,
+            };
             let call = call.as_ref().map(|_| LIBRARY.with(LONG_RUN as u64, 0));
             let notes = [reason.with(vector.lanes.into(), 0)].into_iter().chain(call);
             return notes.map(|note| (Pass::Vectorize, note)).collect();

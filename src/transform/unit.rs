@@ -18,10 +18,11 @@ use crate::pass::Pass;
 use crate::report::{Note, reasons};
 use crate::target::Target;
 use cranelift_codegen::ir::types::INVALID;
-use cranelift_codegen::ir::{Block, Function, Inst, Type, Value};
+use cranelift_codegen::ir::{Block, Function, Inst, StackSlot, Type, Value};
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use std::cell::OnceCell;
 
 /// Analyses of a nest cost more than linearly in its height, and no schedule spans more loops.
 pub const MAX_HEIGHT: u32 = 8;
@@ -104,6 +105,8 @@ pub struct Unit<'a> {
     pub effects: &'a Effects<'a>,
     pub options: &'a Options,
     pub target: &'a Target,
+    /// See [`Setting::buffer`].
+    pub buffer: Option<&'a OnceCell<StackSlot>>,
     /// How many instructions the function may still gain.
     pub growth: &'a mut usize,
     /// See [`Region::above`].
@@ -142,6 +145,8 @@ pub struct Setting<'a> {
     pub effects: &'a Effects<'a>,
     pub options: &'a Options,
     pub target: &'a Target,
+    /// The stack slot that all nests share for packed operands, unless the frame must stay small.
+    pub buffer: Option<&'a OnceCell<StackSlot>>,
 }
 
 impl<'a> Unit<'a> {
@@ -152,7 +157,7 @@ impl<'a> Unit<'a> {
         scratch: &'a mut Scratch,
         growth: &'a mut usize,
     ) -> Self {
-        let Setting { effects, options, target } = setting;
+        let Setting { effects, options, target, buffer } = setting;
         let Scratch { flow, live } = scratch;
         let (entry, stops) = (region.entry, &region.stops[..]);
         flow.compute(func, entry, |block| stops.binary_search(&block).is_ok());
@@ -168,6 +173,7 @@ impl<'a> Unit<'a> {
             effects,
             options,
             target,
+            buffer,
             growth,
             above: region.above,
             named: &region.named,

@@ -32,7 +32,7 @@ pub struct Args {
     /// Trap when the program has run this long. It implies --epoch
     #[arg(long, value_name = "SECONDS", value_parser = watchdog::seconds)]
     timeout: Option<Duration>,
-    /// The module or component (.wasm, .wat, or a trusted .cwasm), then its arguments
+    /// The module or component (.wasm or .wat; for `run`, also a trusted .cwasm), then its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "MODULE")]
     command: Vec<String>,
 }

@@ -4,13 +4,14 @@ use super::memory::{Memory, Touch, Version};
 use super::ops::{Operand, apply, decode, ones, real};
 use super::values::Values;
 use super::{End, Stop};
-use crate::nest::form::nodes::{NodeId, Op};
+use crate::nest::form::nodes::{BUFFER_BYTES, NodeId, Op, buffer_slot};
 use crate::nest::form::tree::{Access, Loop, Stmt, Var};
 use cranelift_codegen::ir::types::I8;
 use cranelift_codegen::ir::{
     Function, Inst, InstructionData, LibCall, MemFlagsData, Opcode, TrapCode,
 };
 use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 pub struct Run<'r, 'a> {
@@ -18,6 +19,8 @@ pub struct Run<'r, 'a> {
     memory: &'r mut Memory,
     version: Version,
     vars: SecondaryMap<Var, u128>,
+    /// The bytes of the buffer that have been stored.
+    buffer: FxHashMap<u64, u8>,
     /// The number of steps at which it gives up.
     limit: usize,
     /// Bytes that would tell more at the start of a page, each with its access: in the lifted kernel
@@ -63,7 +66,8 @@ impl<'r, 'a> Run<'r, 'a> {
         steps: usize,
     ) -> Self {
         let limit = values.steps + steps;
-        Run { values, memory, version, vars: SecondaryMap::new(), limit, edges: Vec::new() }
+        let (vars, buffer, edges) = Default::default();
+        Run { values, memory, version, vars, buffer, limit, edges }
     }
 
     pub fn kernel(&mut self, body: &'a [Stmt]) -> Result<End, Stop> {
@@ -155,6 +159,9 @@ impl<'r, 'a> Run<'r, 'a> {
         let base = access.base.map_or(Ok(0), |base| self.get(base))? as u64;
         let address =
             base.wrapping_add(self.values.poly(&access.offset).ok_or(Stop::Inconclusive)? as u64);
+        if access.slot == Some(buffer_slot()) {
+            return self.in_buffer(address, access.ty.bytes().into(), value);
+        }
         let touch = Touch { address, ty: access.ty, flags: access.flags, slot: access.slot };
         if access.in_extent && !self.memory.in_extent(&touch) {
             return Err(Stop::Wrong(format!(
@@ -169,6 +176,21 @@ impl<'r, 'a> Run<'r, 'a> {
             self.memory.stray.take().or(may_fault.then_some(address)).map(|byte| (access, byte)),
         );
         result
+    }
+
+    fn in_buffer(&mut self, start: u64, bytes: u64, value: Option<u128>) -> Result<u128, Stop> {
+        if start > BUFFER_BYTES as u64 - bytes {
+            return Err(Stop::Wrong(format!("{} leaves the buffer, at {start:#x}", self.version)));
+        }
+        self.buffer.extend(
+            value.into_iter().flat_map(|value| (start..start + bytes).zip(value.to_le_bytes())),
+        );
+        let held = (start..start + bytes)
+            .rev()
+            .try_fold(0, |high, at| Some(high << 8 | u128::from(*self.buffer.get(&at)?)));
+        held.ok_or_else(|| {
+            Stop::Wrong(format!("{} reads the buffer before storing, at {start:#x}", self.version))
+        })
     }
 
     fn call(&mut self, libcall: LibCall, args: &[u128]) -> Result<(), Stop> {

@@ -66,8 +66,11 @@ fn judge(
         stops: [exit][..].into(),
         conditions: Default::default(),
     };
-    let (setting, mut scratch, mut growth) =
-        (Setting { effects: &effects, options: &options, target: &target }, Scratch::default(), 0);
+    let (setting, mut scratch, mut growth) = (
+        Setting { effects: &effects, options: &options, target: &target, buffer: None },
+        Scratch::default(),
+        0,
+    );
     let unit = &Unit::new(&mut func, &region, setting, &mut scratch, &mut growth);
     let root = unit.flow.headed_by(header).unwrap();
     let Ok(Lifted { mut nodes, kernel, .. }) = lift(unit, root, || 0) else {

@@ -85,6 +85,8 @@ impl<'a> Values<'a> {
         let value = match &node.kind {
             Kind::Counter(_) | Kind::Def(_) => return self.anywhere.or(Some(value)),
             Kind::Value(_) | Kind::Hoisted(_) | Kind::Resumed => return Some(value),
+            // The buffer is a memory of its own.
+            Kind::Buffer => return Some(0),
             _ if time >= if node.fixed { self.inputs_changed } else { self.now } => {
                 return Some(value);
             }

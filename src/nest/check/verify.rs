@@ -52,7 +52,7 @@ impl Verifier<'_> {
             }
             Kind::Affine(poly) => self.poly(poly)?,
             Kind::Apply(_, args) => args.iter().try_for_each(|&arg| self.node(arg))?,
-            Kind::Value(_) | Kind::Hoisted(_) | Kind::Resumed => {}
+            Kind::Value(_) | Kind::Hoisted(_) | Kind::Resumed | Kind::Buffer => {}
         }
         self.define(id)
     }

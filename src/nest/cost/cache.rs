@@ -93,7 +93,7 @@ pub fn stalls(nodes: &Nodes, machine: &Machine, body: &[Stmt], groups: &Jams) ->
     fn visit(nodes: &Nodes, machine: &Machine, lp: &Loop, around: &[&Loop], groups: &Jams) -> f32 {
         let loops = [&[lp], around].concat();
         if !lp.is_innermost() {
-            let inner = reached_loops(&lp.body).into_iter();
+            let inner = reached_loops(nodes, &lp.body).into_iter();
             return inner
                 .map(|(share, inner)| share * visit(nodes, machine, inner, &loops, groups))
                 .sum();
@@ -113,7 +113,7 @@ pub fn stalls(nodes: &Nodes, machine: &Machine, body: &[Stmt], groups: &Jams) ->
             * iterations
             * if known { 1.0 } else { LARGE_SHARE }
     }
-    let nests = reached_loops(body).into_iter().filter(|(_, lp)| !lp.is_innermost());
+    let nests = reached_loops(nodes, body).into_iter().filter(|(_, lp)| !lp.is_innermost());
     nests.map(|(share, lp)| share * visit(nodes, machine, lp, &[], groups)).sum()
 }
 

@@ -12,7 +12,7 @@ pub use profile::{Jams, Prices, Profile};
 pub use variance::Variance;
 
 use super::form::kernel::Kernel;
-use super::form::nodes::Nodes;
+use super::form::nodes::{Kind, Nodes, Op};
 use super::form::tree::{Loop, Stmt};
 use crate::target::Target;
 use cranelift_codegen::ir::Block;
@@ -21,6 +21,8 @@ use std::rc::Rc;
 /// The share of runs that are taken to reach a loop under a branch, which most often only skips it
 /// when it is empty.
 const REACHED: f32 = 0.9;
+/// The share that takes the unlikely one of two loops.
+const UNLIKELY: f32 = 0.25;
 
 /// Trip counts for some of the original's loops, by header. The others run as long as expected.
 pub type Trips<'a> = &'a [(Block, f32)];
@@ -35,7 +37,7 @@ pub struct LoopCost {
     group: f32,
     /// An iteration is a group, outside the inner loops.
     pub prices: Prices,
-    inner: Cost,
+    pub inner: Cost,
     /// The loop for what the groups leave over.
     remainder: Option<Rc<LoopCost>>,
 }
@@ -84,7 +86,7 @@ impl Cost {
         body: &[Stmt],
         factor: f32,
     ) -> Cost {
-        let loops = reached_loops(body).into_iter().map(|(share, lp)| {
+        let loops = reached_loops(nodes, body).into_iter().map(|(share, lp)| {
             let profile = Profile::new(nodes, target, variance, lp, true);
             let mut prices = profile.prices(target, variance, &Jams::new());
             prices.iteration *= factor;
@@ -96,13 +98,23 @@ impl Cost {
 }
 
 /// The outermost loops of `body`, each with the share of its runs that reach it.
-pub fn reached_loops(body: &[Stmt]) -> Vec<(f32, &Loop)> {
+pub fn reached_loops<'k>(nodes: &Nodes, body: &'k [Stmt]) -> Vec<(f32, &'k Loop)> {
     let loops = body.iter().flat_map(|stmt| match stmt {
         Stmt::Loop(lp) => vec![(1.0, lp)],
         _ => {
-            let arms: Vec<_> = stmt.bodies().map(|arm| reached_loops(arm)).collect();
-            let taken = if arms.iter().any(Vec::is_empty) { REACHED } else { 0.5 };
-            arms.into_iter().flatten().map(|(share, lp)| (share * taken, lp)).collect()
+            let arms: Vec<_> = stmt.bodies().map(|arm| reached_loops(nodes, arm)).collect();
+            let taken = match stmt {
+                _ if arms.iter().any(Vec::is_empty) => [REACHED; 2],
+                Stmt::If(cond, ..) if matches!(nodes[*cond].kind, Kind::Apply(Op::Unlikely, _)) => {
+                    [UNLIKELY, 1.0 - UNLIKELY]
+                }
+                _ => [0.5; 2],
+            };
+            let arms = arms.into_iter().zip(taken);
+            arms.flat_map(|(arm, taken)| {
+                arm.into_iter().map(move |(share, lp)| (share * taken, lp))
+            })
+            .collect()
         }
     });
     loops.collect()
@@ -127,7 +139,10 @@ impl LoopCost {
     pub fn cycles(&self, trips: Trips) -> f32 {
         match trips.iter().find(|given| given.0 == self.length.header) {
             Some(given) => self.cycles_for(self.length.at(given.1), true, trips),
-            None => self.cycles_for(self.length.expected, self.length.is_constant, trips),
+            None => {
+                let Length { expected, is_constant, most, .. } = self.length;
+                self.cycles_for(expected, is_constant || expected == most, trips)
+            }
         }
     }
 

@@ -53,6 +53,8 @@ struct Stream {
     mask: Mask,
     first: Access,
     bytes: f32,
+    /// Whether it seems to walk down rows that a table points at, while an outer loop moves along them.
+    is_column: bool,
 }
 
 /// A summary of one loop.
@@ -147,6 +149,13 @@ impl Profiler<'_> {
         let is_far =
             |base: &NodeId| self.nodes[*base].range.0 < 0 || self.nodes[*base].range.1 >= 128;
         let access = &Access { base: access.base.filter(is_far), ..access.clone() };
+        let nodes = self.nodes;
+        let is_outer = |id: NodeId| id != self.lp.counter && nodes.is_counter(id.symbol());
+        let is_column = access.base.is_some_and(|base| {
+            let mut parts = access.offset.symbols().map(NodeId::of).chain([base]);
+            nodes[base].range.1 > i64::from(u16::MAX)
+                && parts.any(|part| nodes.depends(part, is_outer))
+        });
         let near = |stream: &&mut Stream| {
             stream
                 .first
@@ -163,6 +172,7 @@ impl Profiler<'_> {
                 mask,
                 first: access.clone(),
                 bytes: access.bytes() as f32,
+                is_column,
             }),
         }
     }
@@ -426,6 +436,9 @@ impl Profile {
                 .map_or(1.0, |stride| stride.unsigned_abs() as f32 / CACHE_LINE);
             let per_step = if share < 1.0 && stream.first.base.is_none() {
                 share * machine.line
+            } else if stride.is_zero() && !stream.is_column {
+                // A running position is sequential, and most tables are in the first cache.
+                machine.line / 2.0
             } else {
                 (bytes / CACHE_LINE).ceil() * machine.strided_line
             };

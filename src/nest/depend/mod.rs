@@ -15,7 +15,7 @@ pub use scalars::{LiveOut, nothing_pinned};
 
 use super::form::nodes::{NodeId, Nodes};
 use super::form::tree::{Access, Loop, Stmt};
-use super::prove::{Proof, Space};
+use super::prove::{Proof, Space, Trust};
 use crate::mutants::waived;
 
 /// Where a body stands in its nest.
@@ -61,6 +61,25 @@ impl<'a> Scope<'a> {
     pub fn separate_throughout(&self, nodes: &mut Nodes, a: &Access, b: &Access) -> Proof {
         let free = usize::from(!waived("separate-across-iterations"));
         self.separate_sites(nodes, [a, b].map(|access| (access, &self.space)), free)
+    }
+
+    /// The same, for accesses that are expected to miss each other whatever the samples say.
+    pub fn presumed_separate(&self, nodes: &mut Nodes, a: &Access, b: &Access) -> Proof {
+        self.separate_throughout(nodes, a, b).or_else(|| {
+            let around = self.space.loops.split_last()?.1;
+            let relation: pairs::Relation = around.iter().map(|lp| (lp.0, Order::Same)).collect();
+            let pair = [a, b].map(|access| (access, &self.space));
+            pairs::independent_by(nodes, pair, &relation, &[Trust::Possible])
+        })
+    }
+
+    /// That `b` misses `a` in each of the next `reach` iterations of the innermost loop.
+    pub fn separate_ahead(&self, nodes: &mut Nodes, a: &Access, b: &Access, reach: i64) -> Proof {
+        let (inner, around) = self.space.loops.split_last()?;
+        let same = around.iter().map(|lp| (lp.0, Order::Same));
+        let relation: pairs::Relation =
+            same.chain([(inner.0, Order::Later(Some(reach)))]).collect();
+        self.arrays.independent(nodes, [a, b].map(|access| (access, &self.space)), &relation)
     }
 
     /// That an access here and a site inside this body never meet in one run of it.

@@ -89,10 +89,20 @@ pub fn never_alias(a: &Access, b: &Access) -> bool {
 
 /// That two accesses never touch the same byte when their iterations are in `relation`.
 pub fn independent(nodes: &mut Nodes, pair: Pair, relation: &[(NodeId, Order)]) -> Proof {
+    independent_by(nodes, pair, relation, &[Trust::Proved, Trust::Likely])
+}
+
+/// The same, with each of `trusts` tried in turn.
+pub fn independent_by(
+    nodes: &mut Nodes,
+    pair: Pair,
+    relation: &[(NodeId, Order)],
+    trusts: &[Trust],
+) -> Proof {
     let [(a, _), (b, _)] = pair;
     let (difference, space) = difference(nodes, pair, relation)?;
     let (nodes, sizes) = (&*nodes, (a.bytes(), b.bytes()));
-    let apart = [Trust::Proved, Trust::Likely].into_iter().find_map(|trust| {
+    let apart = trusts.iter().find_map(|&trust| {
         out_of_range(nodes, &difference, &space, sizes, trust)
             .or_else(|| between_rows(nodes, &difference, &space, sizes, trust))
     })?;

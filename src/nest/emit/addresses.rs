@@ -43,6 +43,8 @@ struct Group {
     base: Option<Value>,
     /// `None` if the address does not move.
     cursor: Option<usize>,
+    /// The group moves this power of two faster than its cursor.
+    shift: u32,
 }
 
 #[derive(Default)]
@@ -93,11 +95,16 @@ impl Emitter<'_> {
         if let Some((group, offset)) =
             groups.find_map(|group| Some((group, self.within(&group.first, access)?)))
         {
-            let address =
-                match (group.base, group.cursor.map(|cursor| self.walk.cursors[cursor].now)) {
-                    (Some(base), Some(index)) => self.at().ins().iadd(base, index),
-                    (base, pointer) => base.or(pointer).expect("a group has a base or a pointer"),
-                };
+            let (base, shift) = (group.base, i64::from(group.shift));
+            let address = match (base, group.cursor.map(|cursor| self.walk.cursors[cursor].now)) {
+                (Some(base), Some(mut index)) => {
+                    if shift > 0 {
+                        index = binary_imm(&mut self.at(), Opcode::Ishl, index, shift);
+                    }
+                    self.at().ins().iadd(base, index)
+                }
+                (base, pointer) => base.or(pointer).expect("a group has a base or a pointer"),
+            };
             return (address, offset);
         }
         let folded = i32::try_from(access.offset.constant_term())
@@ -106,6 +113,11 @@ impl Emitter<'_> {
             .unwrap_or(0);
         let rest = &access.offset + -i64::from(folded);
         let address = match access.base {
+            // Only a filter confines such an access, and its base is less than a page.
+            Some(base) if access.confine != Confine::No => {
+                let (group, base) = (self.masked(&rest, access.confine), self.value(base));
+                self.at().ins().iadd(group, base)
+            }
             Some(base) => {
                 let address = self.nodes.join(I64, Some(base), rest);
                 self.value(address)
@@ -154,7 +166,7 @@ impl Emitter<'_> {
         // What is left out here is computed in full, from a counter that the latch must then reset.
         walk.clamps = all.iter().any(|access| {
             !legal("spectre-latch", !access.needs_clamp(lp.counter))
-                || access.confine != Confine::No && !linear(access)
+                || access.confine != Confine::No && access.base.is_none() && !linear(access)
         });
         all.retain(|access| linear(access));
         all.sort_by_key(|access| access.offset.constant_term());
@@ -172,7 +184,14 @@ impl Emitter<'_> {
         }
         let strides: SmallVec<[Poly; 8]> =
             firsts.iter().map(|first| first.stride(lp.counter)).collect();
+        // Each cursor would need a reset of its own, which costs more than a shift.
+        let rising = strides.iter().filter_map(Poly::as_constant).filter(|&stride| stride > 0);
+        let unit = rising.min().filter(|_| walk.clamps);
         for (first, stride) in firsts.into_iter().zip(&strides) {
+            let times = unit.and_then(|unit| stride.divided(unit)?.as_constant());
+            let shift =
+                times.filter(|&times| times > 0 && times.count_ones() == 1).map_or(0, i64::ilog2);
+            let stride = &stride.divided(1 << shift).expect("the stride is a multiple of the unit");
             let base = self.masked(&first.offset.without(lp.counter.symbol()), first.confine);
             let alone = stride.as_constant().is_none()
                 && strides.iter().filter(|other| *other == stride).count() == 1;
@@ -183,6 +202,7 @@ impl Emitter<'_> {
                 first,
                 base: Some(base).filter(|_| pointer.is_none() || cursor.is_none()),
                 cursor,
+                shift,
             });
         }
 

@@ -37,7 +37,7 @@ pub struct Entry {
 /// Emits `body` behind its guard, on `edge`. Returns the headers of the new loops.
 pub fn emit(
     func: &mut Function,
-    Setting { effects, options, target, .. }: Setting,
+    Setting { effects, options, target, buffer }: Setting,
     nodes: &mut Nodes,
     body: &[Stmt],
     edge: Edge,
@@ -54,6 +54,7 @@ pub fn emit(
         nodes,
         options,
         target,
+        buffer,
         is_cold: false,
         block: guard,
         header,

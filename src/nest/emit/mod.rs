@@ -25,12 +25,13 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{F32, F64, I32, I64};
 use cranelift_codegen::ir::{
     AbiParam, Block, ExtFuncData, ExternalName, Function, Inst, InstBuilder, MemFlagsData, Opcode,
-    Signature, SourceLoc, Type, Value,
+    Signature, SourceLoc, StackSlot, Type, Value,
 };
 use cranelift_codegen::isa::CallConv;
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use std::cell::OnceCell;
 
 type Values = SmallVec<[Value; 8]>;
 
@@ -39,6 +40,7 @@ struct Emitter<'e> {
     nodes: &'e mut Nodes,
     options: &'e Options,
     target: &'e Target,
+    buffer: Option<&'e OnceCell<StackSlot>>,
     block: Block,
     /// Whether the blocks being made seldom run.
     is_cold: bool,

@@ -5,11 +5,12 @@ use crate::analysis::poly::Poly;
 use crate::ir::clone::clone_inst;
 use crate::ir::fold::iconst;
 use crate::nest::form::build::commutes;
-use crate::nest::form::nodes::{Kind, NodeId, Op};
+use crate::nest::form::nodes::{BUFFER_BYTES, Kind, NodeId, Op};
 use cranelift_codegen::ir::immediates::{Ieee16, Ieee32, Ieee64};
 use cranelift_codegen::ir::types::{F16, F32, F64, F128, I64, I128};
 use cranelift_codegen::ir::{
-    ConstantData, Endianness, Inst, InstBuilder, MemFlagsData, Opcode, Type, Value,
+    ConstantData, Endianness, Inst, InstBuilder, MemFlagsData, Opcode, StackSlotData,
+    StackSlotKind, Type, Value,
 };
 
 impl Emitter<'_> {
@@ -33,6 +34,12 @@ impl Emitter<'_> {
         let ty = self.nodes[node].ty;
         let value = match self.nodes[node].kind.clone() {
             Kind::Value(value) => return value,
+            Kind::Buffer => {
+                let data = StackSlotData::new(StackSlotKind::ExplicitSlot, BUFFER_BYTES as u32, 4);
+                let slot = self.buffer.expect("a schedule uses the buffer only if there is one");
+                let slot = *slot.get_or_init(|| self.func.create_sized_stack_slot(data));
+                self.at().ins().stack_addr(I64, slot, 0)
+            }
             Kind::Affine(poly) => self.sum(ty, &poly),
             Kind::Apply(op, mut args) => {
                 // Cranelift computes operands in order, and the deeper one first needs fewer registers.

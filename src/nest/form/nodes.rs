@@ -5,10 +5,12 @@
 
 use super::sample::Sampler;
 use super::set::NodeSet;
-use super::tree::Var;
+use super::tree::{Access, Var};
 use crate::analysis::poly::{Poly, Symbol};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::{Inst, MemFlagsData, Opcode, Type, Value, types};
+use cranelift_codegen::ir::{
+    AliasRegion, Inst, MemFlagsData, Opcode, StackSlot, Type, Value, types,
+};
 use cranelift_entity::{PrimaryMap, entity_impl};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -18,6 +20,8 @@ use std::ops::Index;
 pub const MAX_COUNT: i64 = 1 << 40;
 /// Addresses and their differences are guarded to be smaller, so they are distinct modulo 2^64 too.
 pub const FAR: i64 = 1 << 61;
+/// The size of the function's [buffer](Kind::Buffer): half of a first-level cache.
+pub const BUFFER_BYTES: i64 = 1 << 14;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(u32);
@@ -71,6 +75,8 @@ pub enum Kind {
     Counter(u32),
     /// The number of the outermost loop's iterations that earlier strips ran.
     Resumed,
+    /// The address of a stack slot that holds nothing between nests.
+    Buffer,
     /// The result of a statement.
     Def(u32),
     /// A polynomial, modulo the width of the node's type.
@@ -111,6 +117,11 @@ pub struct Hoisted {
     pub confined: bool,
 }
 
+/// What the accesses to the buffer name as their slot. No function has so many.
+pub fn buffer_slot() -> StackSlot {
+    StackSlot::from_u32(u32::MAX - 2)
+}
+
 #[derive(Clone, Default)]
 pub struct Nodes {
     nodes: PrimaryMap<NodeId, Node>,
@@ -125,6 +136,8 @@ pub struct Nodes {
     pub vars: PrimaryMap<Var, Type>,
     /// The block parameter that a variable stands for, to name it in remarks.
     pub names: FxHashMap<Var, Value>,
+    /// The region, base and length of each extent that the guard can compute.
+    pub extents: Vec<(Option<AliasRegion>, Poly, Poly)>,
     /// Whether the embedder permits float sums in another order.
     pub reassociates: bool,
     pub sampler: Sampler,
@@ -223,6 +236,13 @@ impl Nodes {
         self.hoisted.push(load);
         self.loaded.push(id);
         id
+    }
+
+    /// The base and length of the extent that `access` most likely falls in.
+    pub fn extent_of(&self, access: &Access) -> Option<(Poly, Poly)> {
+        let ours = self.extents.iter().filter(|extent| extent.0 == access.flags.alias_region());
+        let extent = ours.min_by_key(|extent| (&access.offset - &extent.1).terms().len())?;
+        access.slot.is_none().then(|| (extent.1.clone(), extent.2.clone()))
     }
 
     pub fn operands(&self, id: NodeId) -> Args {

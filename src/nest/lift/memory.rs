@@ -16,6 +16,8 @@ use crate::ir::{defining_inst, symbol_value};
 use crate::mutants::{legal, waived};
 use crate::nest::depend::{Arrays, independent, never_alias};
 use crate::nest::form::nodes::{FAR, Hoisted, NodeId, Op, Timing};
+use crate::nest::form::rewrite::Rewrite;
+use crate::nest::form::set::NodeSet;
 use crate::nest::form::tree::{Access, Confine, Stmt, accesses, any, edit_accesses};
 use crate::nest::prove::Space;
 use crate::pass::Pass;
@@ -30,7 +32,7 @@ impl Lifter<'_, '_> {
     pub(super) fn load(
         &mut self,
         inst: Inst,
-        access: effects::Access,
+        plain: effects::Access,
         out: &mut Vec<Stmt>,
     ) -> Lift<NodeId> {
         let dfg = &self.shape.func.dfg;
@@ -43,14 +45,23 @@ impl Lifter<'_, '_> {
             Opcode::Sload8x8 | Opcode::Sload16x4 | Opcode::Sload32x2 => Some(Opcode::SwidenLow),
             _ => return Err(UNSUPPORTED.at(inst)),
         };
-        let stored = if extension.is_some() { narrow_type(access.bytes) } else { ty };
-        let access = self.access(inst, access, stored)?;
+        let stored = if extension.is_some() { narrow_type(plain.bytes) } else { ty };
+        let access = self.access(inst, plain, stored)?;
         let known = self.through_cell(&access, None)?.or_else(|| self.hoist(&access));
         let value = known.unwrap_or_else(|| {
-            let def = self.nodes.def(stored);
             self.sure &= !access.may_fault();
-            out.push(Stmt::Load(def, access));
-            def
+            let Some((cond, cells)) = self.choice(plain, &access) else {
+                let def = self.nodes.def(stored);
+                out.push(Stmt::Load(def, access));
+                return def;
+            };
+            let var = self.nodes.vars.push(stored);
+            let [then, otherwise] = cells.map(|cell| {
+                let def = self.nodes.def(stored);
+                vec![Stmt::Load(def, cell), Stmt::Set(var, def)]
+            });
+            out.push(Stmt::If(cond, then, otherwise));
+            self.nodes.get(var, out)
         });
         match extension {
             Some(widen) if ty.is_vector() => {
@@ -63,19 +74,47 @@ impl Lifter<'_, '_> {
     pub(super) fn store(
         &mut self,
         inst: Inst,
-        access: effects::Access,
+        plain: effects::Access,
         out: &mut Vec<Stmt>,
     ) -> Lift<()> {
         let mut value = self.value(self.shape.func.dfg.inst_args(inst)[0])?;
         if self.shape.func.dfg.insts[inst].opcode() != Opcode::Store {
-            value = self.nodes.resize(value, narrow_type(access.bytes));
+            value = self.nodes.resize(value, narrow_type(plain.bytes));
         }
-        let access = self.access(inst, access, self.nodes[value].ty)?;
+        let access = self.access(inst, plain, self.nodes[value].ty)?;
         self.through_cell(&access, Some(value))?;
         self.sure &= !access.may_fault();
         self.stored_uncounted |= self.count_unknown();
-        out.push(Stmt::Store(value, access));
+        out.push(match self.choice(plain, &access) {
+            Some((cond, [then, otherwise])) => {
+                Stmt::If(cond, vec![Stmt::Store(value, then)], vec![Stmt::Store(value, otherwise)])
+            }
+            None => Stmt::Store(value, access),
+        });
         Ok(())
+    }
+
+    /// LLVM turns `c ? a[i] : b[i]` into `(c ? a : b)[i]`. For such an access, the condition and the
+    /// affine access of each arm.
+    fn choice(&mut self, plain: effects::Access, access: &Access) -> Option<(NodeId, [Access; 2])> {
+        let (mut parts, address) = (NodeSet::default(), self.value(plain.address).ok()?);
+        self.nodes
+            .reach(access.base.filter(|_| self.options.is_enabled(Pass::IfConvert))?, &mut parts);
+        let nodes = &self.nodes;
+        let mut choices = parts.iter().filter(|&node| !nodes[node].fixed).filter_map(|node| {
+            let (Opcode::Select, &[cond, a, b]) = nodes.plain(node)? else { return None };
+            (nodes[a].fixed && nodes[b].fixed).then_some((node, cond, [a, b]))
+        });
+        let (choice, cond, arms) = choices.next()?;
+        let addresses = arms.map(|arm| {
+            let mut rewrite = Rewrite::default();
+            rewrite.nodes.insert(choice, arm);
+            rewrite.node(&mut self.nodes, address)
+        });
+        self.try_claims(|lifter| {
+            let [a, b] = addresses.map(|at| lifter.access_at(access.inst, plain, access.ty, at));
+            (a.base.is_none() && b.base.is_none()).then_some((cond, [a, b]))
+        })
     }
 
     /// A `readonly` load that is safe wherever its address exists.
@@ -164,12 +203,21 @@ impl Lifter<'_, '_> {
     }
 
     fn access(&mut self, inst: Inst, plain: effects::Access, ty: Type) -> Lift<Access> {
-        let flags = plain.flags;
-        self.check_byte_order(inst, flags)?;
+        self.check_byte_order(inst, plain.flags)?;
         let address = self.value(plain.address)?;
         if self.nodes[address].ty != I64 {
             return Err(UNSUPPORTED.at(inst));
         }
+        Ok(self.access_at(inst, plain, ty, address))
+    }
+
+    fn access_at(
+        &mut self,
+        inst: Inst,
+        plain: effects::Access,
+        ty: Type,
+        address: NodeId,
+    ) -> Access {
         self.declare_extents();
         let affine = self.try_claims(|lifter| lifter.affine(address));
         let (base, offset) = match &affine {
@@ -182,7 +230,7 @@ impl Lifter<'_, '_> {
             base,
             offset,
             ty,
-            flags,
+            flags: plain.flags,
             inst,
             confine: Confine::No,
             in_extent: false,
@@ -197,7 +245,7 @@ impl Lifter<'_, '_> {
             self.claim_within(&moving, -FAR / 2, FAR / 2);
             self.place_in_extent(&mut access, guarded);
         }
-        Ok(access)
+        access
     }
 
     /// Claims that the access is inside its region's extent, and decides how to confine it.

@@ -323,6 +323,10 @@ impl<'n, 'a> Lifter<'n, 'a> {
         let (before, rest) = body.split_at(body.iter().position(Stmt::has_loop).unwrap_or(0));
         self.guard_fuel(before, rest)?;
         self.guard_meters(before, rest)?;
+        let extents = self.shape.effects.facts.extents.iter().zip(self.extents);
+        let extents =
+            extents.filter_map(|(stated, span)| span.map(|span| (stated.0, span.0, span.1)));
+        self.nodes.extents = extents.collect();
         let kernel = Kernel { body, assumptions: self.assumptions, savings };
         let prelude = Prelude { warm_up, poll: self.poll, resumed: self.resumed, left: self.left };
         let Lifter { nodes, counted_by_evolution, ragged, .. } = self;

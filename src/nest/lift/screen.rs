@@ -23,6 +23,8 @@ reasons! {
 /// Dependence tests compare all pairs of accesses.
 const MAX_ACCESSES: usize = 64;
 const MAX_NUMERIC_ACCESSES: usize = 192;
+/// A loop of more instructions with an irregular address is seldom a filter or a plain lookup.
+const MAX_IRREGULAR_SIZE: usize = 160;
 
 /// What the scan found in a nest that is worth lifting.
 #[derive(Clone, Copy)]
@@ -63,6 +65,10 @@ pub fn screen(
     let (mut varying, mut data) = (FxHashSet::<Value>::default(), FxHashSet::<Value>::default());
     let (mut size, mut accesses, mut stores, mut checks, mut irregular) =
         (0, 0, false, interrupts, None);
+    // Those that derive from a parameter that is no counter, and from a load but not by a comparison.
+    let (mut carried, mut loaded) = (FxHashSet::<Value>::default(), FxHashSet::<Value>::default());
+    // Whether an address is neither a running position nor an index that a load alone gives.
+    let mut is_wild = false;
     // The values that derive from an index that may wrap.
     let (mut wrapped, mut wraps, mut has_invariant_call) = (FxHashSet::default(), false, false);
     let rings = guesses && innermost && options.is_enabled(Pass::StrengthReduce);
@@ -88,7 +94,7 @@ pub fn screen(
                 {
                     match rings && shape.ring_step(lp, param).is_some() {
                         true => wrapped.insert(param),
-                        false => data.insert(param),
+                        false => data.insert(param) && carried.insert(param),
                     };
                 }
             }
@@ -121,6 +127,8 @@ pub fn screen(
                 };
                 (accesses, stores) = (accesses + 1, stores | opcode.can_store());
                 irregular = irregular.or(data.contains(&access.address).then_some(inst));
+                is_wild |= loaded.contains(&access.address)
+                    && (opcode.can_store() || carried.contains(&access.address));
                 wraps |= wrapped.contains(&access.address) && !data.contains(&access.address);
             } else if rings && shape.may_wrap(inst, options.forced())
                 || !wrapped.is_empty() && args.iter().any(|arg| wrapped.contains(arg))
@@ -128,8 +136,20 @@ pub fn screen(
                 wrapped.extend(func.dfg.inst_results(inst));
             }
             varying.extend(func.dfg.inst_results(inst));
-            if opcode.can_load() || opcode.is_call() || args.iter().any(|arg| data.contains(arg)) {
-                data.extend(func.dfg.inst_results(inst));
+            let (reads, results) =
+                (opcode.can_load() || opcode.is_call(), func.dfg.inst_results(inst));
+            // The lifter makes two regular accesses of one through a choice of pointers.
+            let chooses =
+                opcode == Opcode::Select && !args[1..].iter().any(|arg| varying.contains(arg));
+            if reads || !chooses && args.iter().any(|arg| data.contains(arg)) {
+                data.extend(results);
+                if args.iter().any(|arg| carried.contains(arg)) {
+                    carried.extend(results);
+                }
+                let compares = matches!(opcode, Opcode::Icmp | Opcode::Fcmp);
+                if reads || !compares && args.iter().any(|arg| loaded.contains(arg)) {
+                    loaded.extend(results);
+                }
             }
         }
     }
@@ -141,13 +161,15 @@ pub fn screen(
     };
     let wraps = wraps && counts.exit(id).is_some_and(|test| counts.tests_counters(id, test));
     let screened = Screened { size, stores, wraps, has_invariant_call };
+    let is_tame =
+        counted && stores && !is_wild && size <= MAX_IRREGULAR_SIZE && !counts.is_search(id);
     match irregular {
         _ if accesses > budget => Err(TOO_MANY.with(accesses as u64, budget as u64)),
         _ if options.forced() => Ok(screened),
         _ if !counted && accesses == 0 => Err(UNCOUNTED.note()),
         // Rows reached through a table can be reordered only if nothing is stored.
         Some(inst) if !innermost && stores => Err(INNER_IRREGULAR.at(inst)),
-        Some(inst) if innermost && !checks && options.level < Level::Numeric => {
+        Some(inst) if innermost && !checks && !is_tame && options.level < Level::Numeric => {
             Err(IRREGULAR.at(inst))
         }
         _ => Ok(screened),

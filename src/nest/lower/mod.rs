@@ -1,10 +1,12 @@
 //! The steps of a schedule, and what each does to a kernel. A step cannot refuse.
 
 mod jam;
+mod panel;
 mod reorder;
 mod stagger;
 mod strides;
 
+pub use panel::Panel;
 pub use reorder::fused;
 pub use stagger::Group;
 pub use strides::UnitStrides;
@@ -46,6 +48,8 @@ pub enum Action {
     Interchange(usize),
     /// Cuts the last two loops of the band into strips of these lengths, and walks the strips outside it.
     Tile([Option<i64>; 2]),
+    /// Blocks a band of three for each cache, and copies one operand to the buffer.
+    Panel(Panel),
     /// Jams inner loops that start or end at different times.
     Stagger(Rc<Group>),
     /// Adds a version of the loop for strides of one element.
@@ -138,6 +142,7 @@ fn replace(
         Action::Distribute(counters) => out.extend(reorder::distributed(nodes, &lp, counters)),
         Action::Interchange(depth) => out.push(Stmt::Loop(reorder::interchanged(&lp, *depth))),
         Action::Tile(strips) => out.extend(reorder::tiled(nodes, &lp, *strips)),
+        Action::Panel(panel) => out.extend(panel.statements(nodes, &lp)),
         Action::Stagger(group) => {
             let mut staggered = group.statements(nodes, &lp);
             let assumed = forward(nodes, scope, &mut staggered, Through::Memory);

@@ -83,19 +83,31 @@ pub fn tiled(nodes: &mut Nodes, lp: &Loop, lengths: [Option<i64>; 2]) -> Vec<Stm
     let mut loops: Vec<Loop> = band.iter().map(|lp| lp.with_body(Vec::new())).collect();
     let (mut body, mut strips) = (band[band.len() - 1].body.clone(), Vec::new());
     for (inner, length) in loops[band.len() - 2..].iter_mut().zip(lengths) {
-        let Some(length) = length else { continue };
-        let (counter, size) = (nodes.counter(), length as f32);
-        let (start, count) =
-            (&counter.poly() * length, nodes.quotient(&(&inner.count + (length - 1)), length));
-        let (trips, scale) = ((inner.trips / size).ceil(), inner.scale / size);
-        strips.push(Loop { counter, count, trips, scale, ..inner.with_body(Vec::new()) });
-        body = Rewrite::counter(nodes, inner.counter, &start + &inner.counter.poly())
-            .copy_all(nodes, &body);
-        inner.count =
-            nodes.combine(Opcode::Smin, &(&inner.count - &start), &Poly::constant(length));
-        // An empty loop has no strip.
-        (inner.nonempty, inner.trips) = (true, inner.trips / trips.max(1.0));
+        strips.extend(length.map(|length| cut_into_strips(nodes, inner, &mut body, length)));
     }
     let loops = strips.into_iter().chain(loops);
     loops.rfold(body, |body, lp| vec![Stmt::Loop(Loop { body, ..lp })])
+}
+
+/// Makes `inner`, and the `body` that uses its counter, run one strip. Returns an empty loop over the strips.
+pub fn cut_into_strips(
+    nodes: &mut Nodes,
+    inner: &mut Loop,
+    body: &mut Vec<Stmt>,
+    length: i64,
+) -> Loop {
+    let (counter, size) = (nodes.counter(), length as f32);
+    let (start, count) =
+        (&counter.poly() * length, nodes.quotient(&(&inner.count + (length - 1)), length));
+    let (trips, scale) = ((inner.trips / size).ceil(), inner.scale / size);
+    let strips = Loop { counter, count, trips, scale, ..inner.with_body(Vec::new()) };
+    *body = Rewrite::counter(nodes, inner.counter, &start + &inner.counter.poly())
+        .copy_all(nodes, body);
+    inner.count = match inner.count.as_constant() {
+        Some(count) if count % length == 0 => Poly::constant(length),
+        _ => nodes.combine(Opcode::Smin, &(&inner.count - &start), &Poly::constant(length)),
+    };
+    // An empty loop has no strip.
+    (inner.nonempty, inner.trips) = (true, inner.trips / trips.max(1.0));
+    strips
 }

@@ -10,6 +10,7 @@ use super::lower::{Action, Step};
 use super::profit::{Original, Sizes};
 use super::prove::guard::Guard;
 use super::schedule::Schedule;
+use super::vector::Style;
 use cranelift_codegen::ir::Function;
 use text::{Text, counter, number};
 
@@ -95,11 +96,10 @@ impl<'a> Dump<'a> {
             for (pass, header, note) in &schedule.refusals {
                 text.line(&format!("{header}: cannot {}: {note}", pass.name()));
             }
-            let after = schedule.cost.cycles(&[]) + schedule.stalls;
+            let (before, after) = original.cycles(schedule);
             text.line(&format!(
-                "cost: {after:.0} cycles ({:.0} in cache misses); original: {:.0} ({:.0})",
+                "cost: {after:.0} cycles ({:.0} in cache misses); original: {before:.0} ({:.0})",
                 schedule.stalls.abs(),
-                original.cost.cycles(&[]) + original.stalls,
                 original.stalls.abs(),
             ));
         });
@@ -185,6 +185,13 @@ fn action(text: &mut Text, step: &Step) -> String {
         Action::Tile(strips) => {
             let [rows, columns] = strips.map(|strip| strip.map_or("all".into(), |n| n.to_string()));
             format!("tile, {rows} by {columns}")
+        }
+        Action::Panel(panel) => {
+            let strips = panel.strips.map(|(id, length)| format!("{} by {length}", counter(id)));
+            format!("pack an operand, with {}", strips.join(", "))
+        }
+        Action::Vectorize(vector, _) if vector.style == Style::Filter => {
+            format!("filter in groups of {}", vector.lanes)
         }
         Action::Vectorize(vector, call) => {
             let call = if call.is_some() { ", or call the library" } else { "" };

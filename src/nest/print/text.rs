@@ -66,6 +66,7 @@ impl<'a> Text<'a> {
         let text = match &nodes[id].kind {
             Kind::Value(value) => value.to_string(),
             Kind::Counter(_) => counter(id),
+            Kind::Buffer => "buffer".to_owned(),
             Kind::Resumed => "resumed".to_owned(),
             Kind::Def(_) => format!("t{}", id.as_u32()),
             Kind::Hoisted(index) => {

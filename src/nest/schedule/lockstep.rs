@@ -13,10 +13,11 @@ use crate::nest::form::kernel::Assumptions;
 use crate::nest::form::nodes::{NodeId, Nodes};
 use crate::nest::form::tree::{Loop, Stmt, accesses, any};
 use crate::nest::lower::{Action, Step};
-use crate::nest::vector::{Setting, Vector, library_call, vectorize};
+use crate::nest::vector::{LONG_RUNS, Setting, Style, Vector, library_call, vectorize};
 use crate::options::Level;
 use crate::pass::Pass;
 use crate::report::{Note, reasons};
+use cranelift_codegen::ir::Block;
 use std::cell::OnceCell;
 use std::rc::Rc;
 
@@ -27,6 +28,9 @@ reasons! {
 /// What a hundred more statements must save, as a share of the time, in other and in numeric code.
 const CODE_PRICE: f32 = 0.12;
 const NUMERIC_CODE_PRICE: f32 = 0.025;
+/// Code costs more, up to so many times, in a nest that takes less than this share of its neighbour's time.
+const MAX_MINOR_PRICE: f32 = 16.0;
+const MINOR_SHARE: f32 = 1.0 / 8.0;
 /// No jammed body has more statements or copies.
 const MAX_STATEMENTS: usize = 400;
 const MAX_COPIES: u32 = 16;
@@ -80,6 +84,8 @@ struct Chooser<'n, 'a> {
     code_price: f32,
     /// The loops that have their copies already.
     staggered: Vec<NodeId>,
+    /// See [`Schedule::trips`].
+    trips: Vec<(Block, f32)>,
 }
 
 /// The best lanes and copies for a kernel whose order is settled.
@@ -93,10 +99,20 @@ pub(super) fn choose(nodes: &mut Nodes, context: &Context, draft: Draft) -> Sche
     variance.learn_body(nodes, &kernel.body, &[]);
     let staggered = order.iter().filter(|step| matches!(step.action, Action::Stagger(_)));
     let staggered = staggered.map(|step| step.counter).collect();
-    let mut chooser = Chooser { nodes, context, live_out, variance, code_price, staggered };
+    let trips = Vec::new();
+    let mut chooser = Chooser { nodes, context, live_out, variance, code_price, staggered, trips };
     let (mut cost, mut statements, mut steps, mut refusals) =
         (Cost::default(), 0.0, Vec::new(), Vec::new());
-    for (share, candidate) in chooser.candidates(&context.scope, &kernel.body) {
+    let candidates = chooser.candidates(&context.scope, &kernel.body);
+    let mut times = vec![1.0; candidates.len()];
+    for (time, (_, candidate)) in times.iter_mut().zip(&candidates).filter(|_| candidates.len() > 1)
+    {
+        *time = chooser.single(candidate, &[], false).cost.cycles(&[]).max(1.0);
+    }
+    let longest = times.iter().copied().fold(0.0, f32::max);
+    for ((share, candidate), time) in candidates.into_iter().zip(times) {
+        chooser.code_price =
+            code_price * (MINOR_SHARE * longest / time).clamp(1.0, MAX_MINOR_PRICE);
         let best = chooser.best(&candidate, &[]);
         explain(&candidate, &best.steps, &mut refusals);
         cost.0.push((share, best.cost));
@@ -117,9 +133,10 @@ pub(super) fn choose(nodes: &mut Nodes, context: &Context, draft: Draft) -> Sche
             None => groups.push((step.counter, times)),
         }
     }
+    let trips = chooser.trips;
     let stalls = stalls(nodes, context.target.machine, &kernel.body, &groups);
     let score = (cost.cycles(&[]) + stalls) * (1.0 + code_price * statements);
-    Schedule { order, ordered: kernel, lockstep: steps, refusals, cost, stalls, score }
+    Schedule { order, ordered: kernel, lockstep: steps, refusals, cost, trips, stalls, score }
 }
 
 /// Says why each innermost loop stays scalar, and why an outer one could not be jammed.
@@ -153,7 +170,7 @@ impl<'a> Chooser<'_, 'a> {
     }
 
     fn candidates(&mut self, scope: &Scope<'a>, body: &[Stmt]) -> Vec<(f32, Candidate<'a>)> {
-        let candidates = reached_loops(body).into_iter().filter_map(|(share, lp)| {
+        let candidates = reached_loops(self.nodes, body).into_iter().filter_map(|(share, lp)| {
             let (_, scope) = scope.find(self.nodes, body, lp.counter)?;
             Some((share, self.candidate(scope, lp)))
         });
@@ -177,7 +194,9 @@ impl<'a> Chooser<'_, 'a> {
     fn may_vectorize(&mut self, of: &Candidate, form: &Form, vector: &Vector) -> Verdict {
         let verdict = form.verdict.get_or_init(|| {
             even_inner_loops(self.nodes, &of.lp)?;
-            let assumed = if of.height > 1 {
+            let assumed = if vector.style == Style::Filter {
+                Assumptions::default()
+            } else if of.height > 1 {
                 may_vectorize(self.graph(of), of.lp.counter, &vector.lane_order)?
             } else {
                 let graph =
@@ -247,8 +266,9 @@ impl<'a> Chooser<'_, 'a> {
     ) -> Option<Variant> {
         let total = copies * jammed.iter().map(|outer| outer.1).product::<u32>();
         let fits = total as usize * of.profile.statements <= MAX_STATEMENTS && total <= MAX_COPIES;
-        (fits && (of.lp.trips >= 2.0 * copies as f32 || self.context.options.forced()))
-            .then_some(())?;
+        let is_long =
+            of.lp.trips >= 2.0 * copies as f32 || of.lp.trips == copies as f32 && of.height > 1;
+        (fits && (is_long || self.context.options.forced())).then_some(())?;
         let (cost, statements, steps) =
             self.price(of, &[jammed, &[(of, copies)]].concat(), lanes == 1);
         let exact = of.lp.count.as_constant().is_some_and(|count| count % i64::from(copies) == 0);
@@ -266,7 +286,9 @@ impl<'a> Chooser<'_, 'a> {
         }
         // What does not fit the growth budget would be refused altogether.
         let excess = (variant.statements / self.context.room as f32).max(1.0);
-        variant.cost.cycles(&[]) * (1.0 + self.code_price * variant.statements) * excess.powi(4)
+        variant.cost.cycles(&self.trips)
+            * (1.0 + self.code_price * variant.statements)
+            * excess.powi(4)
     }
 
     fn best(&mut self, of: &Candidate<'a>, jammed: &Jammed<'_, 'a>) -> Variant {
@@ -287,14 +309,14 @@ impl<'a> Chooser<'_, 'a> {
             3 => &[2, 4],
             _ => &[2, 4, 8],
         };
-        let mut best = (self.score(&single), single.clone());
+        let mut best = None;
         if options.is_enabled(Pass::Vectorize) && of.height <= 2 {
-            best = self.best_in_lanes(of, false, jammed, factors, &single, best.0).unwrap_or(best);
+            best = self.best_in_lanes(of, false, jammed, factors, &single);
             if !outer && of.in_lanes[0].verdict.get().is_some_and(Result::is_err) {
-                best =
-                    self.best_in_lanes(of, true, jammed, factors, &single, best.0).unwrap_or(best);
+                best = self.best_in_lanes(of, true, jammed, factors, &single);
             }
         }
+        let mut best = best.unwrap_or_else(|| (self.score(&single), single.clone()));
         for &copies in factors {
             let verdict = if outer { self.may_jam(of) } else { Ok(Assumptions::default()) };
             let Ok(assumed) = self.nested(of, jammed, verdict) else { break };
@@ -308,7 +330,7 @@ impl<'a> Chooser<'_, 'a> {
         best.1
     }
 
-    /// The best variant with the loop in lanes, and its score, if that is legal and beats `bar`.
+    /// The best variant with the loop in lanes, and its score, if that is legal and beats `scalar`.
     fn best_in_lanes(
         &mut self,
         of: &Candidate<'a>,
@@ -316,7 +338,6 @@ impl<'a> Chooser<'_, 'a> {
         jammed: &Jammed<'_, 'a>,
         factors: &[u32],
         scalar: &Variant,
-        bar: f32,
     ) -> Option<(f32, Variant)> {
         let form = &of.in_lanes[usize::from(sorts)];
         let (vector, main) =
@@ -324,11 +345,20 @@ impl<'a> Chooser<'_, 'a> {
         let stalls =
             |(outer, copies): &(&Candidate, u32)| copies_overlap(&of.lp, outer.lp.counter, *copies);
         (self.context.options.forced() || !jammed.iter().any(stalls)).then_some(())?;
-        (jammed.is_empty() || !vector.is_paged).then_some(())?;
+        (jammed.is_empty() || vector.style == Style::Whole).then_some(())?;
+        if vector.style == Style::Filter && self.trips.iter().all(|trips| trips.0 != of.lp.header) {
+            self.trips.push((of.lp.header, LONG_RUNS * of.lp.trips / of.lp.scale));
+        }
+        let bar = self.score(scalar);
         // The inner loops of a remainder stay as they are.
         let rest = if of.height > 1 { self.single(of, jammed, false) } else { scalar.clone() };
         let (mut cost, mut statements, _) = self.price(main, jammed, false);
         cost.prices.setup += vector.setup;
+        if vector.style == Style::Filter && any(&of.lp.body, |stmt| matches!(stmt, Stmt::If(..))) {
+            // A profile lets other work hide a misprediction, and sparing those is a filter's point.
+            let spared = self.context.target.machine.misprediction * vector.lanes as f32;
+            cost.prices.iteration -= spared.min(cost.inner.cycles(&[]) / 3.0);
+        }
         if of.lp.count.as_constant().is_none_or(|count| count % i64::from(vector.lanes) != 0) {
             statements += rest.statements;
         }
@@ -338,7 +368,9 @@ impl<'a> Chooser<'_, 'a> {
             steps: Vec::new(),
         };
         let mut best = (self.score(&once), once.clone(), 1);
-        for &copies in factors.iter().filter(|_| !vector.is_search) {
+        for &copies in
+            factors.iter().filter(|_| matches!(vector.style, Style::Whole | Style::Paged))
+        {
             let Some(variant) = self.copied(main, jammed, [vector.lanes, copies], &once) else {
                 break;
             };

@@ -1,14 +1,15 @@
 //! Chooses a schedule: the order of a nest's iterations, and how many run side by side.
 //!
 //! Fusion, interchange and tiling each propose a draft of the nest. Every draft is given its best
-//! lanes and copies, and the one with the lowest cost wins. A staggered jam and a version for unit
-//! strides may then improve on the winner. A step is proposed only if the dependence
+//! lanes and copies, and the one with the lowest cost wins. Packed operands, a staggered jam and a
+//! version for unit strides may then improve on the winner. A step is proposed only if the dependence
 //! graph allows it, perhaps under assumptions that the step then carries.
 
 mod fuse;
 mod legality;
 mod lockstep;
 mod order;
+mod panel;
 mod stagger;
 mod strides;
 mod tile;
@@ -39,6 +40,8 @@ pub struct Context<'a> {
     pub room: usize,
     /// Whether counts may be quotients of the outer counter, which only a staggered jam can use.
     pub ragged: bool,
+    /// Whether the frame has room for the buffer.
+    pub has_buffer: bool,
 }
 
 /// The `force` option's sequence of numbers.
@@ -64,6 +67,8 @@ pub struct Schedule {
     pub lockstep: Vec<Step>,
     pub refusals: Vec<Refusal>,
     pub cost: Cost,
+    /// The counts at which its cost is judged, for the loops where those are not the expected ones.
+    pub trips: Vec<(Block, f32)>,
     /// The cycles that it is expected to lose to cache misses.
     pub stalls: f32,
     /// Its cycles, with a charge for its size. The lowest is chosen.
@@ -163,14 +168,22 @@ fn schedule_form(nodes: &mut Nodes, context: &Context, kernel: Kernel) -> Schedu
             .find_map(|draft| tile::tile(nodes, context, draft, &mut refusals));
         drafts.extend(tiled);
     }
+    let unordered = (enabled(Pass::Tile) && context.has_buffer).then(|| drafts[0].clone());
     if options.forced() {
         drafts.drain(..drafts.len() - 1);
     }
-    let schedules = drafts.into_iter().map(|draft| {
+    let finish = |nodes: &mut Nodes, draft: Draft| {
         let kernel = promote(nodes, &context.scope, options, draft.kernel);
         lockstep::choose(nodes, context, Draft { kernel, ..draft })
-    });
-    let mut best = cheapest(schedules);
+    };
+    let mut best = cheapest(drafts.into_iter().map(|draft| finish(nodes, draft)));
+    if let Some(draft) =
+        unordered.and_then(|draft| panel::pack_operands(nodes, context, &draft, &best))
+        && let packed = finish(nodes, draft)
+        && (options.forced() || packed.score * panel::MIN_GAIN < best.score)
+    {
+        (best, refusals) = (packed, Vec::new());
+    }
     if nested
         && options.is_enabled(Pass::Jam)
         && let Some(draft) = stagger::stagger(nodes, context, &best)

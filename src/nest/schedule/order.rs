@@ -17,13 +17,15 @@ use crate::mutants::{legal, waived};
 use crate::nest::depend::{Graph, LiveOut, Scope, nothing_pinned, sites};
 use crate::nest::form::kernel::Assumptions;
 use crate::nest::form::nodes::{NodeId, Nodes};
-use crate::nest::form::tree::{Access, Loop, Stmt, Var, accesses, any, assigned, stretches};
+use crate::nest::form::tree::{
+    Access, Loop, Stmt, Var, accesses, any, assigned, loops_of, stretches, walk,
+};
 use crate::nest::form::variables::{is_carried, reduction};
 use crate::nest::lower::{Action, Step};
 use crate::nest::prove;
 use crate::pass::Pass;
 use crate::report::{Note, reasons};
-use cranelift_codegen::ir::{Block, Opcode};
+use cranelift_codegen::ir::{Block, Inst, Opcode};
 
 reasons! {
     IMPERFECT "imperfect-nest" "the work between the loops cannot be moved to a loop of its own";
@@ -43,7 +45,8 @@ pub(super) fn sort_loops(
     original: &Draft,
     refusals: &mut Vec<Refusal>,
 ) -> Option<Draft> {
-    let mut sorter = Sorter { nodes, context, live_out: LiveOut::new(&original.kernel.body) };
+    let live_out = LiveOut::new(&original.kernel.body);
+    let mut sorter = Sorter { nodes, context, live_out, isolated: None };
     let mut draft = None::<Draft>;
     for counter in original.counters() {
         let current = draft.as_ref().unwrap_or(original);
@@ -54,6 +57,33 @@ pub(super) fn sort_loops(
         }
     }
     draft
+}
+
+/// The draft with the loops of `counters`, outer first, split until they hold nothing but the innermost
+/// loop that has `load`. Also the counter that the outer one then has.
+pub(super) fn alone_in_band(
+    nodes: &mut Nodes,
+    context: &Context,
+    original: &Draft,
+    counters: [NodeId; 2],
+    load: Inst,
+) -> Option<(Draft, NodeId)> {
+    let live_out = LiveOut::new(&original.kernel.body);
+    let mut sorter = Sorter { nodes, context, live_out, isolated: Some(load) };
+    let mut inward = counters.into_iter().rev();
+    let draft = inward
+        .try_fold(original.clone(), |draft, counter| sorter.try_sink(&draft, counter)?.ok())?;
+    let mut outer = None;
+    walk(&draft.kernel.body, &mut |stmt| {
+        let band = stmt.as_loop().filter(|lp| lp.band().len() == 3 && holds(&lp.body, load));
+        outer = band.map(|lp| lp.counter).or(outer);
+    });
+    Some((draft, outer?))
+}
+
+/// Whether a loop in `body` has this instruction's access.
+fn holds(body: &[Stmt], load: Inst) -> bool {
+    loops_of(body).iter().any(|lp| accesses(&lp.body).iter().any(|access| access.0.inst == load))
 }
 
 /// How many cache lines the accesses of `body` cross in one step of the loop with this counter.
@@ -105,6 +135,8 @@ struct Sorter<'a> {
     nodes: &'a mut Nodes,
     context: &'a Context<'a>,
     live_out: LiveOut,
+    /// If set, the loops around this load are only made ready to sink, and none moves.
+    isolated: Option<Inst>,
 }
 
 impl Sorter<'_> {
@@ -124,6 +156,9 @@ impl Sorter<'_> {
     }
 
     fn wants_to_sink(&self, outer: &Loop, body: &[Stmt]) -> bool {
+        if let Some(load) = self.isolated {
+            return holds(body, load);
+        }
         body.iter().any(|stmt| match stmt {
             Stmt::Loop(inner) => {
                 self.context.options.forced() || self.depth_wanted(outer, inner) > 0
@@ -150,6 +185,7 @@ impl Sorter<'_> {
     fn sink(&mut self, draft: &Draft, lp: &Loop, scope: &Scope) -> Result<Draft, Note> {
         nothing_pinned(&lp.body)?;
         match &lp.body[..] {
+            [Stmt::Loop(_)] if self.isolated.is_some() => return Ok(draft.clone()),
             [Stmt::Loop(inner)] => {
                 let mut refusal = IMPERFECT.note();
                 for depth in (1..=self.depth_wanted(lp, inner)).rev() {

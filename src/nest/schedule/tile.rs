@@ -58,7 +58,11 @@ pub(super) fn tile(
 }
 
 /// Checks that no dependence goes forward in one loop of the band and backward in a later one.
-fn fully_permutable(nodes: &mut Nodes, scope: &Scope, band: &[&Loop]) -> Result<Assumptions, Note> {
+pub(super) fn fully_permutable(
+    nodes: &mut Nodes,
+    scope: &Scope,
+    band: &[&Loop],
+) -> Result<Assumptions, Note> {
     let [outer, inner @ ..] = band else { unreachable!("a band has a loop") };
     if inner.is_empty() {
         return nothing_pinned(&outer.body).map(|()| Assumptions::default());

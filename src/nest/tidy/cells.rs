@@ -95,8 +95,13 @@ fn may_promote(
     let all = accesses(&lp.body);
     let others =
         all.iter().filter(|&&(other, writes)| !other.same_cell(cell) && (writes || stores));
-    let alone = others.map(|other| inside.separate_throughout(nodes, cell, other.0)).collect();
-    prove::legal("cell-is-alone", alone)
+    // A loop that stores its running value is not meant to read that back by another address.
+    let is_running = !loads && mirror(lp, cell).is_some();
+    let alone = others.map(|other| match is_running {
+        true => inside.presumed_separate(nodes, cell, other.0),
+        false => inside.separate_throughout(nodes, cell, other.0),
+    });
+    prove::legal("cell-is-alone", alone.collect())
 }
 
 fn promote_cell(

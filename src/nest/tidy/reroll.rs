@@ -17,8 +17,8 @@ use crate::nest::form::kernel::{Assumptions, Kernel};
 use crate::nest::form::nodes::{Kind, MAX_COUNT, NodeId, Nodes};
 use crate::nest::form::rewrite::Rewrite;
 use crate::nest::form::set::NodeSet;
-use crate::nest::form::tree::{Access, Loop, Stmt, Var, any, edit_accesses, edit_bodies};
-use crate::nest::prove::{self, Trust, claim};
+use crate::nest::form::tree::{Access, Loop, Stmt, Var, accesses, any, edit_accesses, edit_bodies};
+use crate::nest::prove::{self, Proof, Trust, claim};
 use cranelift_codegen::ir::Opcode;
 use rustc_hash::FxHashMap;
 
@@ -143,7 +143,7 @@ impl Shift<'_> {
         let (twin, found, at) = twins.min_by_key(|load| crossed(load.2).count())?;
         // A shift backward only finds a candidate, which a shift forward then checks.
         let stores = crossed(*at).filter(|_| self.copy >= 0).map(|(_, &old)| &parts.stores[old]);
-        let passed = stores.map(|store| scope.separate(nodes, found, &store.access));
+        let passed = stores.map(|store| may_swap(nodes, scope, found, &store.access));
         self.assumed.add(prove::legal("reroll-load-order", passed.collect())?);
         Some(*twin)
     }
@@ -158,6 +158,12 @@ impl Shift<'_> {
             && legal("reroll-same-condition", when == other.when))
         .then_some(())
     }
+}
+
+/// That two accesses, of which one at least is a store, may change places.
+fn may_swap(nodes: &mut Nodes, scope: &Scope, a: &Access, b: &Access) -> Proof {
+    legal("reroll-fault-order", !a.may_fault() && !b.may_fault()).then_some(())?;
+    scope.separate(nodes, a, b)
 }
 
 /// Re-rolls the innermost loops of a kernel.
@@ -242,15 +248,26 @@ fn by_address(stores: &[Store], counter: NodeId, factor: i64) -> Option<Vec<usiz
 
 fn take_apart(nodes: &mut Nodes, body: &[Stmt]) -> Option<Parts> {
     let mut parts = Parts::default();
+    // Only an irregular access may fault, and it keeps its side of each store. The others must be
+    // safe anywhere, and no one must be able to tell which of two loads faulted.
+    let all = accesses(body);
+    let mut codes =
+        all.iter().filter(|access| access.0.may_fault()).map(|access| access.0.flags.trap_code());
+    let code = codes.next();
+    let alike = codes.all(|other| Some(other) == code);
+    let is_modelled = |access: &Access| match access.may_fault() {
+        true => access.base.is_some() && alike,
+        false => code.is_none() || access.in_extent,
+    };
     let store = |stmt: &Stmt, when| match *stmt {
-        Stmt::Store(value, ref access) if !access.may_fault() => {
+        Stmt::Store(value, ref access) if is_modelled(access) => {
             Some(Store { when, value, access: access.clone() })
         }
         _ => None,
     };
     for stmt in body {
         match *stmt {
-            Stmt::Load(def, ref access) if !access.may_fault() => {
+            Stmt::Load(def, ref access) if is_modelled(access) => {
                 parts.loads.push((def, access.clone(), parts.stores.len()))
             }
             Stmt::Store(..) => parts.stores.push(store(stmt, None)?),
@@ -324,7 +341,8 @@ fn first_copy(nodes: &mut Nodes, copies: Copies) -> Option<(Vec<Stmt>, Assumptio
     let updates = first_updates(nodes, parts, &mut shifts)?;
     let pairs = (0..order.len()).flat_map(|late| (0..late).map(move |early| (early, late)));
     let swapped = pairs.filter(|&(early, late)| order[early] > order[late]);
-    let apart = swapped.map(|(a, b)| scope.separate(nodes, &ordered[a].access, &ordered[b].access));
+    let apart =
+        swapped.map(|(a, b)| may_swap(nodes, scope, &ordered[a].access, &ordered[b].access));
     let apart = prove::legal("reroll-sort-stores", apart.collect())?;
 
     let mut used = NodeSet::default();
@@ -335,6 +353,13 @@ fn first_copy(nodes: &mut Nodes, copies: Copies) -> Option<(Vec<Stmt>, Assumptio
         if let Some(base) = load.1.base.filter(|_| used.contains(load.0)) {
             nodes.reach(base, &mut used);
         }
+    }
+    // A load that may fault must be made by some copy, even if nothing uses it.
+    for &(def, ..) in parts.loads.iter().filter(|load| load.1.may_fault()) {
+        let is_made = |shift: &Shift| {
+            shift.known.iter().any(|(&first, &twin)| twin == Some(def) && used.contains(first))
+        };
+        legal("reroll-keeps-faults", shifts.iter().any(is_made)).then_some(())?;
     }
     let mut body: Vec<Stmt> =
         parts.handed.iter().map(|&(var, read, _)| Stmt::Get(read, var)).collect();

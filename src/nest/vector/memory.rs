@@ -3,6 +3,7 @@
 //! A wide load of interleaved fields reads only between the first and the last byte that the lanes'
 //! own loads touch. A wide store writes only bytes that its lanes write.
 
+use super::windows::indexed;
 use super::{Parts, Vectorizer};
 use crate::analysis::poly::Poly;
 use crate::mutants::legal;
@@ -10,6 +11,7 @@ use crate::nest::form::lanes::vector_of;
 use crate::nest::form::nodes::{Kind, NodeId, Op};
 use crate::nest::form::set::NodeSet;
 use crate::nest::form::tree::{Access, Stmt};
+use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{Opcode, Type};
 use smallvec::SmallVec;
 
@@ -102,7 +104,12 @@ impl Vectorizer<'_> {
             self.nodes.reach(part, &mut used);
         }
         let results = used.iter().filter(|&node| matches!(self.nodes[node].kind, Kind::Def(_)));
-        let results: Vec<NodeId> = results.collect();
+        let mut results: Vec<NodeId> = results.collect();
+        // Lanes compute a 32-bit index more cheaply together.
+        let index = indexed(self.nodes, base).index;
+        if self.ty(index) == I32 && self.value(index).is_some() {
+            results.push(index);
+        }
         let cells = (0..self.lanes).map(|lane| {
             let (mut rewrite, mut cell) = (self.at_lane(lane), access.clone());
             for &result in &results {
@@ -191,6 +198,18 @@ impl Vectorizer<'_> {
     /// Packs the wanted lanes of the sources into one vector, two sources at a time.
     fn merge(&mut self, mut sources: Vec<(NodeId, Vec<usize>)>, ty: Type) -> Option<NodeId> {
         let count = ty.lane_count() as usize;
+        // For pairs, sorting each source by field is work that both fields share.
+        if let [(a, first), (b, second)] = &sources[..]
+            && let [field @ (0 | 1), ..] = first[..]
+            && ty.lane_bits() < 32
+            && first == second
+            && first.iter().copied().eq((field..count).step_by(2))
+        {
+            let sorted = |lane: usize| 2 * lane % count + 2 * lane / count;
+            let (a, b) = (self.shuffle(*a, *a, ty, sorted)?, self.shuffle(*b, *b, ty, sorted)?);
+            let half = count / 2;
+            return self.shuffle(a, b, ty, |lane| lane / half * count + field * half + lane % half);
+        }
         while sources.len() > 1 {
             let merged = sources.chunks(2).map(|pair| {
                 let [(a, first), (b, second)] = pair else { return Some(pair[0].clone()) };

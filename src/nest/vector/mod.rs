@@ -11,6 +11,7 @@
 
 mod bitmaps;
 mod calls;
+mod filter;
 mod floats;
 mod integers;
 mod libcalls;
@@ -18,10 +19,12 @@ mod masked;
 mod memory;
 mod order;
 mod pages;
+mod position;
 mod scan;
 mod search;
 mod statements;
 mod transpose;
+mod windows;
 mod winner;
 
 use super::depend::{DEPENDENCE, LiveOut, Scope, nothing_pinned};
@@ -33,11 +36,13 @@ use super::form::rewrite::Rewrite;
 use super::form::set::NodeSet;
 use super::form::tree::{Access, Loop, Stmt, Var, any, assigned, walk};
 use super::tidy::{drop_joins, flatten, prune};
+use crate::analysis::poly::Poly;
 use crate::mutants::legal;
 use crate::report::{Note, reasons};
 use crate::target::{Target, Vectors};
 use cranelift_codegen::ir::types::I8X16;
 use cranelift_codegen::ir::{Opcode, Type};
+pub use filter::LONG_RUNS;
 pub use libcalls::{LONG_RUN, library_call};
 use pages::{ROUND_CYCLES, Round};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -58,6 +63,19 @@ const VARIABLE_CYCLES: f32 = 4.0;
 /// The vectors that hold one value for all lanes, lowest lanes first.
 type Parts = SmallVec<[NodeId; 4]>;
 
+/// How the main loop of a vector form runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    /// Once, over all the whole groups. Only this can be shared with jammed copies.
+    Whole,
+    /// Once for each page.
+    Paged,
+    /// It may stop early.
+    Search,
+    /// Only a test is in lanes, and the [`filter`] has seen to its dependences.
+    Filter,
+}
+
 /// A loop in vector form.
 pub struct Vector {
     pub lanes: u32,
@@ -67,10 +85,7 @@ pub struct Vector {
     pub main: Loop,
     /// What replaces the scalar loop: `main`, the code around it, and the remainder.
     pub statements: Vec<Stmt>,
-    /// Whether `main` may stop early.
-    pub is_search: bool,
-    /// Whether `main` runs once for each page, so that it cannot be shared with jammed copies.
-    pub is_paged: bool,
+    pub style: Style,
     /// The cycles that the code around `main` takes.
     pub setup: f32,
     pub assumptions: Assumptions,
@@ -128,10 +143,14 @@ fn int_vector(bits: u32) -> Type {
 /// for the dependence graph to say.
 pub fn vectorize(nodes: &mut Nodes, setting: Setting, lp: &Loop) -> Result<Vector, Note> {
     let packed = bitmaps::vectorize(nodes, setting, lp).map(|vector| Ok((vector, None)));
-    let (mut vector, search) = packed.unwrap_or_else(|| groups(nodes, setting, lp))?;
+    let (mut vector, search) = match packed.unwrap_or_else(|| groups(nodes, setting, lp)) {
+        Ok(found) => found,
+        Err(refusal) if setting.target.vectors == Vectors::None => return Err(refusal),
+        Err(refusal) => return filter::vectorize(nodes, setting, lp).ok_or(refusal),
+    };
     match search {
         Some(search) => search::finish(nodes, setting, lp, &mut vector, &search)?,
-        None if vector.is_paged => {}
+        None if vector.style == Style::Paged => {}
         None => vector.statements.extend(lp.remainder(nodes, vector.lanes.into()).map(Stmt::Loop)),
     }
     Ok(vector)
@@ -154,7 +173,10 @@ fn groups(
         live_out.variables_allow(nodes, lp, &lp.body, true)?;
     }
     let (mut body, mut assumptions) = flatten(nodes, &scope.inside(lp), &lp.body)?;
+    let may_break = lp.is_innermost() && has_scalar_form;
+    let windows = may_break.then(|| windows::break_outside(nodes, lp, &mut body)).flatten();
     let search = match nothing_pinned(&body) {
+        _ if windows.is_some() => windows,
         Ok(()) => None,
         Err(pinned) if !lp.is_innermost() => return Err(pinned),
         Err(pinned) => {
@@ -174,6 +196,7 @@ fn groups(
         assumptions.add(winner.assumptions.clone());
     }
     let mut lane_order = body.clone();
+    lane_order.retain(|stmt| search.as_ref().is_none_or(|search| !search.reads_table(stmt)));
     transpose::unroll_along_rows(nodes, lp.counter, &mut body);
     let (varying, narrowest) = varying(nodes, lp.counter, &body)?;
     // Two vectors at a time halve the cost of a branch on the lanes, and the wait for a best key.
@@ -191,7 +214,6 @@ fn groups(
     if let Some(round) = &round {
         (main.count, first) = (nodes.quotient(&round.length, lanes.into()), &first + &round.start);
     }
-    let scalar = Rewrite::counter(nodes, lp.counter, first);
     // A variable of an inner loop passes on within its own lane.
     let crossing = assigned(&body).into_iter().filter(|_| lp.is_innermost());
     let handed =
@@ -202,24 +224,11 @@ fn groups(
     });
     let scanned = scanned.collect();
     let mut vectorizer = Vectorizer {
-        nodes,
-        target,
-        counter: lp.counter,
-        lanes,
-        varying,
-        scalar,
         in_page: round.as_ref().map(|round| round.accesses.clone()).unwrap_or_default(),
-        defs: FxHashMap::default(),
-        previous: FxHashMap::default(),
-        vars: FxHashMap::default(),
         handed,
         scanned,
-        scans: Vec::new(),
         results: body.iter().filter_map(Stmt::def).collect(),
-        sums: SmallVec::new(),
-        lows: FxHashMap::default(),
-        masks: FxHashMap::default(),
-        natives: FxHashMap::default(),
+        ..Vectorizer::new(nodes, target, lp, lanes, varying, first)
     };
     let (mut statements, mut after) = (Vec::new(), Vec::new());
     // The exits of a search read variables too, and `body` no longer has those reads.
@@ -242,15 +251,12 @@ fn groups(
     main.body = vectorizer.body(&body)?;
     statements.push(Stmt::Loop(main.clone()));
     statements.append(&mut after);
-    let (is_search, is_paged) = (search.is_some(), round.is_some());
+    let mut style = if search.is_some() { Style::Search } else { Style::Whole };
     if let Some(round) = round {
         statements = round.repeated(nodes, lp, lanes.into(), statements);
-        setup += ROUND_CYCLES;
+        (style, setup) = (Style::Paged, setup + ROUND_CYCLES);
     }
-    Ok((
-        Vector { lanes, lane_order, main, statements, is_search, is_paged, setup, assumptions },
-        search,
-    ))
+    Ok((Vector { lanes, lane_order, main, statements, style, setup, assumptions }, search))
 }
 
 /// What differs between iterations of the loop, and the width of the narrowest such value.
@@ -302,7 +308,38 @@ fn mark(nodes: &Nodes, node: NodeId, varying: &mut NodeSet, seen: &mut NodeSet) 
     varying.contains(node)
 }
 
-impl Vectorizer<'_> {
+impl<'a> Vectorizer<'a> {
+    /// For `lanes` iterations of `lp`, of which the lowest is `first`.
+    fn new(
+        nodes: &'a mut Nodes,
+        target: &'a Target,
+        lp: &Loop,
+        lanes: u32,
+        varying: NodeSet,
+        first: Poly,
+    ) -> Self {
+        Vectorizer {
+            scalar: Rewrite::counter(nodes, lp.counter, first),
+            nodes,
+            target,
+            counter: lp.counter,
+            lanes,
+            varying,
+            in_page: Vec::new(),
+            defs: FxHashMap::default(),
+            previous: FxHashMap::default(),
+            vars: FxHashMap::default(),
+            handed: FxHashMap::default(),
+            scanned: FxHashMap::default(),
+            scans: Vec::new(),
+            results: FxHashSet::default(),
+            sums: SmallVec::new(),
+            lows: FxHashMap::default(),
+            masks: FxHashMap::default(),
+            natives: FxHashMap::default(),
+        }
+    }
+
     fn varies(&self, node: NodeId) -> bool {
         self.varying.contains(node) || self.nodes.depends(node, |node| self.varying.contains(node))
     }

@@ -19,9 +19,9 @@ use crate::nest::form::tree::{Access, Loop, Stmt, Var, any, assigned};
 use crate::nest::prove;
 use crate::nest::tidy::{find_reductions, forward_variables};
 use crate::report::{Note, reasons};
-use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{Inst, Opcode};
 
 reasons! {
     STORE_BEFORE_EXIT "store-before-exit" "the loop stores before it tests whether to leave, and the test may read that store";
@@ -36,7 +36,15 @@ pub struct Search {
     /// The number of iterations that the vector loop skipped.
     pub done: Var,
     /// The loads that run ahead outside any extent.
-    paged: Vec<Access>,
+    pub paged: Vec<Access>,
+    /// The loads through an index that the break keeps in their [windows](super::windows).
+    pub tables: Vec<Inst>,
+}
+
+impl Search {
+    pub fn reads_table(&self, stmt: &Stmt) -> bool {
+        matches!(stmt, Stmt::Load(_, load) if load.base.is_some() && self.tables.contains(&load.inst))
+    }
 }
 
 /// Turns the flattened `body` into one that breaks where it would leave. `pinned` is the reason
@@ -102,7 +110,7 @@ pub(super) fn break_at_exits(
     let kept = assigned(body);
     forward_variables(nodes, body);
     find_reductions(nodes, body, &kept);
-    Ok(Search { done, paged })
+    Ok(Search { done, paged, tables: Vec::new() })
 }
 
 /// Appends the vector loop, and returns the number of iterations that it skips.

@@ -11,6 +11,7 @@ mod faults;
 mod footprint;
 mod frontends;
 mod hazards;
+mod irregular;
 mod lanes;
 mod lower;
 mod mutate;
@@ -67,8 +68,10 @@ pub fn generate(random: &Random, flags: &str) -> Generated {
         let text = format!("{}\n{FILL}", lanes::case(random, flags));
         return Generated { template: "lanes", text };
     }
-    if random.percent(7) {
-        let (template, text) = frontends::case(random, flags);
+    if random.percent(12) {
+        let family =
+            random.weighted(&[(7, frontends::case as fn(_, _) -> _), (5, irregular::case)]);
+        let (template, text) = family(random, flags);
         return Generated { template, text: format!("{text}\n{FILL}") };
     }
     loop {
