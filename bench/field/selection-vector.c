@@ -1,4 +1,4 @@
-//; want: Little: the output position depends on the data.
+//; want: Test in lanes, and store only the rows that pass.
 //; memory: 262144
 //; call: %select_less(mem, mem+65600, 1000, 0)
 //; call: %select_less(mem, mem+65600, 1000, 1)

@@ -44,6 +44,15 @@ pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
     {
         return Outcome::nothing();
     }
+    // A float that is only compared and chosen seldom changes, so no iteration waits for its store.
+    let computes = |inst| {
+        let (opcode, params) = (func.dfg.insts[inst].opcode(), func.dfg.block_params(flow.loops[id].header));
+        let is_carried = |arg: &Value| is_float(arg) && params.contains(arg);
+        !matches!(opcode, Opcode::Fcmp | Opcode::Select) && func.dfg.inst_args(inst).iter().any(is_carried)
+    };
+    if !unit.options.forced() && !flow.insts(func, id).any(computes) {
+        return Outcome::nothing();
+    }
     let passed = |edge: Edge| edge.values(func).into_iter().flatten().filter(is_float);
     let results = |edge: Edge| passed(edge).filter(|&value| flow.defines(func, id, value));
     let exits = flow

@@ -23,6 +23,8 @@ use cranelift_codegen::ir::condcodes::IntCC;
 
 /// In a longer loop, a move and a jump make no difference.
 const MAX_LOOP: usize = 160;
+/// A counter with a longer step walks down a column, and the loop waits for the cache instead.
+const MAX_STEP: u64 = 512;
 
 reasons! {
     RETESTED "latch-shortened" "the latch now tests the new counter, which saves a move and a jump";
@@ -54,7 +56,7 @@ fn plan(unit: &Unit, id: LoopId) -> Option<(ExitTest, u64, Option<IntCC>)> {
     let tight = || {
         unit.flow.loops[id].height == 1 && unit.size(id) <= MAX_LOOP && unit.warm_call(id).is_none()
     };
-    (unit.options.forced() || tight()).then_some(())?;
+    (unit.options.forced() || step.unsigned_abs() <= MAX_STEP && tight()).then_some(())?;
     if bound == 0 {
         return Some((test, bound, None));
     }
