@@ -46,9 +46,11 @@ pub fn run(unit: &mut Unit, id: LoopId) -> Outcome {
     }
     // A float that is only compared and chosen seldom changes, so no iteration waits for its store.
     let computes = |inst| {
-        let (opcode, params) = (func.dfg.insts[inst].opcode(), func.dfg.block_params(flow.loops[id].header));
+        let (opcode, params) =
+            (func.dfg.insts[inst].opcode(), func.dfg.block_params(flow.loops[id].header));
         let is_carried = |arg: &Value| is_float(arg) && params.contains(arg);
-        !matches!(opcode, Opcode::Fcmp | Opcode::Select) && func.dfg.inst_args(inst).iter().any(is_carried)
+        !matches!(opcode, Opcode::Fcmp | Opcode::Select)
+            && func.dfg.inst_args(inst).iter().any(is_carried)
     };
     if !unit.options.forced() && !flow.insts(func, id).any(computes) {
         return Outcome::nothing();

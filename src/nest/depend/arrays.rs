@@ -7,7 +7,7 @@ use super::pairs::{Order, Pair, Relation, Site, independent, never_alias, sites}
 use crate::analysis::poly::Poly;
 use crate::mutants::waived;
 use crate::nest::form::kernel::Assumptions;
-use crate::nest::form::nodes::{NodeId, Nodes};
+use crate::nest::form::nodes::{NodeId, Nodes, buffer_slot};
 use crate::nest::form::tree::{Access, Stmt, edit_accesses};
 use crate::nest::prove::{Proof, Space, Trust, bounded, least, require};
 use cranelift_codegen::ir::Opcode;
@@ -105,7 +105,8 @@ impl Arrays {
 
     /// That the arrays of two accesses do not overlap.
     fn apart(&self, nodes: &Nodes, a: &Access, b: &Access) -> Proof {
-        (a.base.is_none() && b.base.is_none()).then_some(())?;
+        // The buffer is no array of the lifted kernel, so it has no span.
+        (a.base.is_none() && b.base.is_none() && a.slot != Some(buffer_slot())).then_some(())?;
         let key = (a.array.min(b.array), a.array.max(b.array));
         let prove = || {
             let [first, second] = [key.0, key.1].map(|array| self.span(nodes, array as usize));

@@ -12,11 +12,12 @@ pub use crate::transform::unit::Setting;
 pub use entry::{Entry, emit};
 pub use warm_up::warm_up;
 
-use super::form::nodes::{Kind, NodeId, Nodes, Op};
-use super::form::tree::{Access, Confine, Leave, Loop, Stmt, Var, any, assigned};
+use super::form::nodes::{Kind, NodeId, Nodes, Op, buffer_slot};
+use super::form::tree::{Access, Confine, Leave, Loop, Stmt, Var, accesses, any, assigned};
 use crate::ir::block_before;
 use crate::ir::edges::{Edge, as_args};
 use crate::ir::fold::{icmp_imm, is_word};
+use crate::mutants::waived;
 use crate::options::Options;
 use crate::target::Target;
 use addresses::Walk;
@@ -69,6 +70,13 @@ struct Emitter<'e> {
 
 fn confines(body: &[Stmt]) -> bool {
     any(body, |stmt| stmt.access().is_some_and(|access| access.confine != Confine::No))
+}
+
+/// Whether the loop stores confined data to the buffer, and is not around the loops that read it.
+fn fills_buffer(lp: &Loop) -> bool {
+    let all = accesses(&lp.body);
+    let mut own = all.iter().filter(|access| access.0.slot == Some(buffer_slot())).peekable();
+    own.peek().is_some() && own.all(|&(access, writes)| writes && access.confine != Confine::No)
 }
 
 /// The flags of a new access: the original's region and trap, and no promise about the address.
@@ -301,11 +309,18 @@ impl Emitter<'_> {
         let starts = self.read(&vars);
         let count = self.poly(&lp.count);
         let (after, results) = self.block_for(&vars);
+        // If a loop that fills the buffer ends too soon, what follows would read stale stack.
+        let fills = self.mask.is_some() && fills_buffer(lp) && !waived("spectre-buffer");
+        let mask_after = fills.then(|| self.func.dfg.append_block_param(after, I64));
         self.scoped(|emitter| {
             emitter.mask = emitter.mask.filter(|_| confines(&lp.body));
             if !lp.nonempty && emitter.nodes.interval(&lp.count).0 < 1 {
                 let empty = icmp_imm(&mut emitter.at(), IntCC::SignedLessThanOrEqual, count, 0);
-                emitter.leave_if(empty, after, &starts);
+                let mut passed = starts.clone();
+                passed.extend(
+                    emitter.mask.filter(|_| fills).map(|mask| emitter.clamp(empty, true, mask)),
+                );
+                emitter.leave_if(empty, after, &passed);
                 emitter.mask = emitter.mask.map(|mask| emitter.clamp(empty, false, mask));
             }
             let mut walk = emitter.plan_walk(lp, count);
@@ -337,8 +352,11 @@ impl Emitter<'_> {
             let walk = std::mem::replace(&mut emitter.walk, outer);
             if goes_on {
                 let (more, mut next) = emitter.advance(&walk);
-                let values = emitter.read(&vars);
+                let mut values = emitter.read(&vars);
                 next.extend_from_slice(&values);
+                values.extend(
+                    emitter.mask.filter(|_| fills).map(|mask| emitter.clamp(more, false, mask)),
+                );
                 emitter.at().ins().brif(more, header, &as_args(&next), after, &as_args(&values));
                 if walk.innermost {
                     let made = header.as_u32()..emitter.func.dfg.num_blocks() as u32;
@@ -351,7 +369,7 @@ impl Emitter<'_> {
                 }
             }
         });
-        self.block = after;
+        (self.block, self.mask) = (after, mask_after.or(self.mask));
         self.write(&vars, &results);
     }
 }

@@ -379,6 +379,10 @@ impl<'a> Chooser<'_, 'a> {
                 best = (score, variant, copies);
             }
         }
+        if vector.style == Style::Filter && self.context.options.forced() {
+            // It has one variant, against four of the scalar loop.
+            best.0 /= 4.0;
+        }
         let (score, mut variant, copies) = Some(best).filter(|best| best.0 < bar)?;
         let verdict = self.may_vectorize(of, form, vector);
         let assumed = self.nested(of, jammed, verdict).ok()?;

@@ -12,7 +12,7 @@ use crate::machine::{CACHE_LINE, Machine};
 use crate::nest::depend::{Scope, sites};
 use crate::nest::form::kernel::Assumptions;
 use crate::nest::form::lanes::is_lane_type;
-use crate::nest::form::nodes::{BUFFER_BYTES, NodeId, Nodes};
+use crate::nest::form::nodes::{BUFFER_BYTES, NodeId, Nodes, buffer_slot};
 use crate::nest::form::tree::{Access, Loop, Stmt, accesses, assigned, loops_of};
 use crate::nest::lower::{Action, Panel, Step};
 use crate::nest::prove;
@@ -106,7 +106,10 @@ fn roles(loops: [&Loop; 3]) -> Option<([NodeId; 3], &Access)> {
                 _ => None,
             });
             let (operand, None) = (operands.next()?, operands.next()) else { return None };
-            let fits = operand.base.is_none() && result.base.is_none() && is_lane_type(operand.ty);
+            let fits = operand.slot != Some(buffer_slot())
+                && operand.base.is_none()
+                && result.base.is_none()
+                && is_lane_type(operand.ty);
             (fits && !moves(operand, rows))
                 .then(|| ([rows, columns, terms].map(|lp| lp.counter), operand))
         },

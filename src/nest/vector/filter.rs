@@ -23,6 +23,7 @@ use crate::nest::form::rewrite::Rewrite;
 use crate::nest::form::set::NodeSet;
 use crate::nest::form::tree::{
     Access, Confine, Loop, Stmt, Var, accesses, any, assigned, edit_accesses, edit_bodies, size,
+    walk,
 };
 use crate::nest::form::variables::{is_carried, reduction};
 use crate::nest::prove;
@@ -58,8 +59,9 @@ struct Filter {
     /// What one that fails still does: it adds these invariants to sums, such as fuel.
     amounts: Vec<(Var, NodeId)>,
     /// Whether it also makes stores, which the next iteration overwrites, as in
-    /// `out[count] = x; count += keep`.
+    /// `out[count] = x; count += keep`. If so, `idle_loads` has the loads that it makes.
     overwrites: bool,
+    idle_loads: Vec<Stmt>,
 }
 
 /// The vector form of an innermost loop that is a filter.
@@ -121,6 +123,14 @@ fn specialized(nodes: &mut Nodes, lp: &Loop, test: NodeId, truth: bool, kept: &[
     body
 }
 
+/// The conditions of the `select_spectre_guard`s in `body`.
+fn spectre_conditions(nodes: &Nodes, body: &[Stmt]) -> Vec<NodeId> {
+    let mut used = NodeSet::default();
+    walk(body, &mut |stmt| stmt.uses().into_iter().for_each(|node| nodes.reach(node, &mut used)));
+    let guards = used.iter().filter_map(|node| nodes.plain(node));
+    guards.filter(|guard| guard.0 == Opcode::SelectSpectreGuard).map(|guard| guard.1[0]).collect()
+}
+
 impl Filter {
     /// The loop as a filter, if it is idle wherever `test` differs from `passes`.
     fn new(
@@ -132,12 +142,15 @@ impl Filter {
     ) -> Option<Filter> {
         let mut kept = assigned(&lp.body);
         kept.retain(|var| is_carried(&lp.body, *var) || setting.live_out.contains(lp, *var));
-        let (mut amounts, mut dropped) = (Vec::new(), Vec::new());
+        let (mut amounts, mut dropped, mut idle_loads) = (Vec::new(), Vec::new(), Vec::new());
         for stmt in specialized(nodes, lp, test, !passes, &kept) {
             match stmt {
                 Stmt::Get(..) => {}
                 Stmt::Load(def, ref access)
-                    if !access.may_fault() || probe.iter().any(|load| load.def() == Some(def)) => {}
+                    if !access.may_fault() || probe.iter().any(|load| load.def() == Some(def)) =>
+                {
+                    idle_loads.push(stmt)
+                }
                 Stmt::Reduce(var, opcode, value)
                     if nodes.vars[var].is_int()
                         && value == nodes.identity(opcode, nodes.vars[var]) => {}
@@ -156,12 +169,19 @@ impl Filter {
             }
         }
         let active = specialized(nodes, lp, test, passes, &kept);
+        // A wrong path runs it for iterations that failed, so no Spectre guard may rest on the test.
+        let known = [test, nodes.not(test)];
+        let mut own = spectre_conditions(nodes, &lp.body);
+        own.retain(|&cond| !nodes.depends(cond, |node| known.contains(&node)));
+        let guards_stay = spectre_conditions(nodes, &active).iter().all(|cond| own.contains(cond));
+        legal("spectre-filter", guards_stay).then_some(())?;
         let stops = any(&lp.body, Stmt::is_pinned);
         let is_safe = |load: &Stmt| load.access().is_some_and(|load| load.in_extent || !stops);
         legal("filter-loads-cannot-fault", probe.iter().all(is_safe)).then_some(())?;
         dropped.iter().all(|cell| is_overwritten(cell, &active, stops)).then_some(())?;
         let test = if passes { test } else { nodes.not(test) };
-        Some(Filter { test, probe, active, amounts, overwrites: !dropped.is_empty() })
+        let overwrites = !dropped.is_empty();
+        Some(Filter { test, probe, active, amounts, overwrites, idle_loads })
     }
 
     /// What keeps the stores from the loads that pass them: assumptions, and the condition under
@@ -176,8 +196,13 @@ impl Filter {
         let (inside, mut assumed, mut hazard) =
             (setting.scope.inside(lp), Assumptions::default(), None);
         // An idle iteration's store is in effect delayed, so every load passes it.
-        let passing = [accesses(&self.probe), accesses(&self.active)];
-        let passing = passing[..1 + usize::from(self.overwrites)].concat();
+        let mut passing = accesses(&self.probe);
+        if self.overwrites {
+            passing.extend(accesses(&self.active));
+            passing.extend(
+                accesses(&self.idle_loads).into_iter().filter(|_| !waived("filter-idle-loads")),
+            );
+        }
         let order = accesses(&lp.body);
         let place = |access: &Access| order.iter().position(|other| other.0.inst == access.inst);
         for (store, _) in accesses(&self.active).into_iter().filter(|access| access.1) {

@@ -3,12 +3,13 @@
 //! No polynomial in the counters gives such an address. But it only moves forward, and by at most one
 //! step in each iteration, so its value at the start of a group bounds it for the whole group.
 
+use super::PAGE;
 use super::filter::GROUP;
 use crate::analysis::poly::Poly;
-use crate::mutants::waived;
+use crate::mutants::{legal, waived};
 use crate::nest::form::nodes::{NodeId, Nodes};
 use crate::nest::form::rewrite::Rewrite;
-use crate::nest::form::tree::{Access, Loop, Stmt, Var, assigned};
+use crate::nest::form::tree::{Access, Loop, Stmt, Var, any, assigned};
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
@@ -35,9 +36,11 @@ impl Position {
         let is_invariant = |symbol| lp.is_invariant(nodes, NodeId::of(symbol));
         store.offset.symbols().all(is_invariant).then_some(())?;
         // A failed check gives an address in the null page, where nothing is loaded from.
+        let is_near_null = store.offset.as_constant().is_some_and(|at| (0..PAGE / 2).contains(&at));
         let base = match nodes.plain(store.base?) {
             Some((Opcode::SelectSpectreGuard, &[_, null, checked] | &[_, checked, null]))
-                if nodes.constant(null) == Some(0) =>
+                if nodes.constant(null) == Some(0)
+                    && legal("position-fails-to-null", is_near_null) =>
             {
                 checked
             }
@@ -47,6 +50,11 @@ impl Position {
             let (read, next) = nodes.passed_on(active, var)?;
             let (from, step) = nodes.split(next);
             let step = step.as_constant().filter(|step| from == Some(read) && *step > 0)?;
+            // The check too must go by the position alone.
+            let is_other = |node| {
+                node == lp.counter || node != read && any(&lp.body, |stmt| stmt.def() == Some(node))
+            };
+            legal("position-alone", !nodes.depends(store.base?, is_other)).then_some(())?;
             let (slope, may_wrap) = slope(nodes, lp, base, read)?;
             let stride = slope.checked_mul(step).filter(|&stride| stride <= MAX_STEP)?;
             let address = nodes.join(I64, Some(base), store.offset.clone());

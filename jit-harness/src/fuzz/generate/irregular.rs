@@ -168,7 +168,11 @@ fn overwriting_filter(body: &mut Body, random: &Random, i: &str, state: State) -
         body.store_at(i, OUT, &position, stored_bytes);
     }
     let value = body.load(IN, i, bytes);
-    if !stores_first {
+    if !stores_first && random.percent(30) {
+        let (test, other) = (body.test(&value), body.load(TABLE, i, bytes));
+        let either = body.define(format!("select {test}, {value}, {other}"));
+        body.store_at(&either, OUT, &position, stored_bytes);
+    } else if !stores_first {
         body.store_at(&value, OUT, &position, stored_bytes);
     }
     if random.percent(25) {
