@@ -191,6 +191,33 @@ fn overwriting_filter(body: &mut Body, random: &Random, i: &str, state: State) -
     [body.define(format!("iadd {position}, {step}")), hash, meter]
 }
 
+/// A filter whose position has a Spectre guard of its own: one that masks the index, or one that
+/// makes the address null and may go by the data.
+fn guarded_position(body: &mut Body, random: &Random, i: &str, state: State) -> State {
+    let [position, hash, meter] = state;
+    let value = body.load(IN, i, 1);
+    let wide = body.define(format!("uextend.i64 {position}"));
+    let (zero, out) =
+        (body.define("iconst.i64 0".into()), body.define(format!("uextend.i64 {OUT}")));
+    let out = body.define(format!("iadd v0, {out}"));
+    let address = if random.percent(50) {
+        let beyond = body.with("icmp uge", &wide, "i64", random.pick(&[100, 200]));
+        let index = body.define(format!("select_spectre_guard {beyond}, {zero}, {wide}"));
+        body.define(format!("iadd {out}, {index}"))
+    } else {
+        let beyond = match random.percent(50) {
+            true => body.with("icmp uge", &value, "i32", 254),
+            false => body.with("icmp uge", &wide, "i64", 300),
+        };
+        let address = body.define(format!("iadd {out}, {wide}"));
+        body.define(format!("select_spectre_guard {beyond}, {zero}, {address}"))
+    };
+    body.line(format!("istore8 region0 {i}, {address}"));
+    let (test, stays) = (body.test(&value), position.clone());
+    let next = body.with("iadd", &position, body.position, 1);
+    [body.define(format!("select {test}, {next}, {stays}")), hash, meter]
+}
+
 /// `out[i] = table[f(in[i])] * 3 + i`.
 fn lookup(body: &mut Body, random: &Random, i: &str, state: State) -> State {
     let [position, mut hash, meter] = state;
@@ -253,6 +280,7 @@ pub fn case(random: &Random, flags: &str) -> (&'static str, String) {
     let (name, iteration) = random.weighted::<(&str, Iteration)>(&[
         (4, ("branching-filter", branching_filter)),
         (3, ("overwriting-filter", overwriting_filter)),
+        (1, ("guarded-position", guarded_position)),
         (3, ("lookup", lookup)),
         (1, ("chosen-pointer", chosen_pointer)),
     ]);

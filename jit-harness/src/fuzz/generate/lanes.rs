@@ -16,6 +16,10 @@ function %kernel(i64, i64, i32, i32, i32, i32) -> i64 {
     region0 = 0 \"heap\"
 block0(v0: i64, v1: i64, v2: i32, v3: i32, v4: i32, v5: i32):
     v6 = iconst.i64 0
+    v1000 = iconst.i64 BELOW
+    v1001 = isub v0, v1000
+    v1002 = iconst.i64 SPARE
+    v1003 = isub v1, v1002
     jump block1(v2, v3, v4, v5, v6)
 block1(v7: i32, v8: i32, v9: i32, v10: i32, v11: i64):
 ";
@@ -29,6 +33,9 @@ struct Body<'a> {
     /// The type of most of them.
     usual: usize,
     checks_bounds: bool,
+    /// The values that indices are added to, and that the checks compare them with.
+    base: &'static str,
+    bound: &'static str,
 }
 
 impl Body<'_> {
@@ -49,10 +56,10 @@ impl Body<'_> {
         let outside = if offset > 0 && self.random.percent(30) { offset } else { 0 };
         let index = self.plus(&format!("v{pointer}"), offset - outside);
         let index = self.define(format!("uextend.i64 {index}"));
-        let mut address = self.define(format!("iadd v0, {index}"));
+        let mut address = self.define(format!("iadd {}, {index}", self.base));
         if self.checks_bounds {
             let size = self.define(format!("iconst.i64 {}", bytes + outside));
-            let bound = self.define(format!("isub v1, {size}"));
+            let bound = self.define(format!("isub {}, {size}", self.bound));
             let beyond = self.define(format!("icmp ugt {index}, {bound}"));
             address = self.define(format!("select_spectre_guard {beyond}, v6, {address}"));
         }
@@ -164,8 +171,21 @@ impl Body<'_> {
 /// The directives and the function of one case.
 pub fn case(random: &Random, flags: &str) -> String {
     let (usual, checks_bounds) = (random.below(VECTORS.len()), random.percent(30));
-    let mut body =
-        Body { random, text: HEAD.to_owned(), count: 0, vectors: Vec::new(), usual, checks_bounds };
+    // The memory may lie across index 2^32, so that a part of a record wraps to its unmapped base.
+    let below = if !checks_bounds && random.percent(20) { (1 << 32) - 2000 } else { 0 };
+    // The checks may be stricter than the extent.
+    let spare = random.pick(&[0, 0, MEMORY - 2040]);
+    let head = HEAD.replace("BELOW", &below.to_string()).replace("SPARE", &spare.to_string());
+    let mut body = Body {
+        random,
+        text: if below == 0 { head } else { head.replace(" sandbox 33554432", "") },
+        count: 0,
+        vectors: Vec::new(),
+        usual,
+        checks_bounds,
+        base: if below == 0 { "v0" } else { "v1001" },
+        bound: if spare == 0 { "v1" } else { "v1003" },
+    };
     for _ in 0..random.between(1, 3) {
         (0..random.between(1, 3)).for_each(|_| body.load());
         (0..random.between(1, 4)).for_each(|_| body.compute());
@@ -193,7 +213,10 @@ pub fn case(random: &Random, flags: &str) -> String {
     for _ in 0..10 {
         let near = random.pick(&[2000, 2000, 2000, 8, MEMORY - 80]);
         let [a, b, c] = [4000, 5000, 6000].map(|apart| {
-            if random.percent(45) { apart } else { near + 2 * random.between(-20, 20) }
+            let apart = if below == 0 && spare == 0 { apart } else { apart / 2 - 1800 };
+            let offset =
+                if random.percent(45) { apart } else { near + 2 * random.between(-20, 20) };
+            (offset + below) as i32
         });
         text +=
             &format!("; call: %kernel(mem, {MEMORY}, {a}, {b}, {c}, {})\n", random.between(1, 10));

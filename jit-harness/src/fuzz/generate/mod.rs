@@ -5,6 +5,7 @@
 //! loop ends and every flag and fact is true.
 
 mod ast;
+mod borders;
 mod calls;
 mod draft;
 mod faults;
@@ -68,9 +69,12 @@ pub fn generate(random: &Random, flags: &str) -> Generated {
         let text = format!("{}\n{FILL}", lanes::case(random, flags));
         return Generated { template: "lanes", text };
     }
-    if random.percent(12) {
-        let family =
-            random.weighted(&[(7, frontends::case as fn(_, _) -> _), (5, irregular::case)]);
+    if random.percent(14) {
+        let family = random.weighted(&[
+            (7, frontends::case as fn(_, _) -> _),
+            (5, irregular::case),
+            (2, borders::case),
+        ]);
         let (template, text) = family(random, flags);
         return Generated { template, text: format!("{text}\n{FILL}") };
     }
