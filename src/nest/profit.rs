@@ -177,7 +177,16 @@ impl<'a> Original<'a> {
             }
             _ => false,
         };
-        schedule.lockstep.iter().filter(gains).map(|step| step.header).collect()
+        // A packed product is not entered for a row or two, which is a matrix times a vector.
+        let root = self.kernel.root();
+        let is_packed = schedule.order.iter().any(|step| match &step.action {
+            Action::Panel(panel) => step.header == root.header && panel.strips[0].0 == step.counter,
+            _ => false,
+        });
+        let may_be_flat = is_packed && root.count.as_constant().is_none();
+        let rows = root.inner_loops().into_iter().filter(|lp| may_be_flat && !lp.is_innermost());
+        let lanes = schedule.lockstep.iter().filter(gains).map(|step| step.header);
+        lanes.chain(rows.map(|lp| lp.header)).collect()
     }
 }
 

@@ -300,6 +300,24 @@ impl Filter {
         })
     }
 
+    /// The loop for the iterations that the groups leave. Re-rolling turns a branch's updates into
+    /// selects, which make each address wait for the data, so the branch is put back where it can be.
+    fn scalar_loop(&self, nodes: &mut Nodes, lp: &Loop) -> Loop {
+        let is_probed = |stmt: &Stmt| self.probe.iter().any(|load| stmt.def() == load.def());
+        let tested = lp.body.iter().rposition(is_probed).unwrap_or(0);
+        let loads_first = accesses(&lp.body[..tested]).iter().all(|access| !access.1);
+        if self.overwrites || !loads_first || !any(&lp.body, |stmt| matches!(stmt, Stmt::If(..))) {
+            return lp.clone();
+        }
+        let mut active = self.active.clone();
+        active.retain(|stmt| !is_probed(stmt));
+        let idle =
+            self.amounts.iter().map(|&(var, amount)| Stmt::Reduce(var, Opcode::Iadd, amount));
+        let branch =
+            Stmt::If(self.test, Rewrite::default().copy_all(nodes, &active), idle.collect());
+        lp.with_body([&self.probe[..], &[branch]].concat())
+    }
+
     fn groups(&self, nodes: &mut Nodes, setting: Setting, lp: &Loop) -> Option<Vector> {
         let mut main = lp.groups(nodes, GROUP);
         if self.overwrites && !waived("filter-last-store") {
@@ -336,7 +354,8 @@ impl Filter {
         let mut statements =
             vec![Stmt::Set(done, nodes.affine(I64, whole)), Stmt::Loop(main.clone())];
         let done = nodes.get(done, &mut statements).poly();
-        let rest = lp.part(nodes, &done, &lp.count - &done, GROUP as f32 / 2.0);
+        let rest =
+            self.scalar_loop(nodes, lp).part(nodes, &done, &lp.count - &done, GROUP as f32 / 2.0);
         statements.push(Stmt::Loop(Loop { is_remainder: true, ..rest }));
         let (lanes, lane_order, style) = (GROUP as u32, Vec::new(), Style::Filter);
         Some(Vector { lanes, lane_order, main, statements, style, setup: 0.0, assumptions })
