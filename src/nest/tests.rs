@@ -47,7 +47,8 @@ fn emitted_guard(nodes: &mut Nodes, target: &Target, assumed: &Assumptions) -> O
     let entry = Entry { prelude, sizes, guard: Guard::new(nodes, assumed)?, has_calls: false };
     let body = [Stmt::Exit(nodes.int(I8, 1), Leave::To(Block::from_u32(2)), [][..].into())];
     let (options, facts) = (Options::default(), Facts::new());
-    let setting = Setting { effects: &Effects::new(&func, &facts), options: &options, target };
+    let setting =
+        Setting { effects: &Effects::new(&func, &facts), options: &options, target, buffer: None };
     emit(&mut func, setting, nodes, &body, Edge::only(Block::from_u32(0)), &entry);
     Some(func)
 }

@@ -40,7 +40,7 @@ pub fn can_run(subject: &Subject, inputs: &[NodeId]) -> bool {
     let func = &*subject.unit.func;
     let is_arithmetic = |inst| {
         let mut args = func.dfg.inst_args(inst).iter().chain(func.dfg.inst_results(inst));
-        matches!(subject.unit.effects.of(func, inst), Effect::Pure)
+        matches!(subject.unit.effects.of(func, inst), Effect::Pure | Effect::Check)
             && !func.dfg.insts[inst].opcode().can_load()
             && args.all(|&arg| is_word(func.dfg.value_type(arg)))
     };

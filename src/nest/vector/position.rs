@@ -3,7 +3,6 @@
 //! No polynomial in the counters gives such an address. But it only moves forward, and by at most one
 //! step in each iteration, so its value at the start of a group bounds it for the whole group.
 
-use super::PAGE;
 use super::filter::GROUP;
 use crate::analysis::poly::Poly;
 use crate::mutants::{legal, waived};
@@ -28,6 +27,8 @@ pub struct Position {
     stride: i64,
     bytes: i64,
     may_wrap: bool,
+    /// Where the store goes instead if it has a check, and that fails.
+    on_failure: Option<NodeId>,
 }
 
 impl Position {
@@ -35,16 +36,13 @@ impl Position {
     pub fn of(nodes: &mut Nodes, lp: &Loop, active: &[Stmt], store: &Access) -> Option<Position> {
         let is_invariant = |symbol| lp.is_invariant(nodes, NodeId::of(symbol));
         store.offset.symbols().all(is_invariant).then_some(())?;
-        // A failed check gives an address in the null page, where nothing is loaded from.
-        let is_near_null = store.offset.as_constant().is_some_and(|at| (0..PAGE / 2).contains(&at));
-        let base = match nodes.plain(store.base?) {
+        let (base, on_failure) = match nodes.plain(store.base?) {
             Some((Opcode::SelectSpectreGuard, &[_, null, checked] | &[_, checked, null]))
-                if nodes.constant(null) == Some(0)
-                    && legal("position-fails-to-null", is_near_null) =>
+                if nodes.constant(null) == Some(0) =>
             {
-                checked
+                (checked, Some(nodes.affine(I64, store.offset.clone())))
             }
-            _ => store.base?,
+            _ => (store.base?, None),
         };
         assigned(active).into_iter().find_map(|var| {
             let (read, next) = nodes.passed_on(active, var)?;
@@ -58,7 +56,16 @@ impl Position {
             let (slope, may_wrap) = slope(nodes, lp, base, read)?;
             let stride = slope.checked_mul(step).filter(|&stride| stride <= MAX_STEP)?;
             let address = nodes.join(I64, Some(base), store.offset.clone());
-            Some(Position { var, read, step, address, stride, bytes: store.bytes(), may_wrap })
+            Some(Position {
+                var,
+                read,
+                step,
+                address,
+                stride,
+                bytes: store.bytes(),
+                may_wrap,
+                on_failure,
+            })
         })
     }
 
@@ -90,8 +97,15 @@ impl Position {
         let ahead = GROUP * advance + load.bytes();
         let nearest = &start.plus_scaled(&lp.counter.poly(), GROUP * advance) + (behind + 1);
         let (nearest, span) = (nodes.affine(I64, nearest), nodes.int(I64, ahead - behind - 1));
-        let gap = nodes.binary(Opcode::Isub, first, nearest);
-        let near = nodes.icmp(IntCC::UnsignedLessThan, gap, span);
+        let is_near = |nodes: &mut Nodes, address| {
+            let gap = nodes.binary(Opcode::Isub, address, nearest);
+            nodes.icmp(IntCC::UnsignedLessThan, gap, span)
+        };
+        let mut near = is_near(nodes, first);
+        if let Some(address) = self.on_failure.filter(|_| !waived("position-on-failure")) {
+            let also = is_near(nodes, address);
+            near = nodes.binary(Opcode::Bor, near, also);
+        }
         if !self.may_wrap {
             return Some(near);
         }
