@@ -163,8 +163,14 @@ fn version(unit: &mut Unit, id: LoopId, mut plan: Plan, in_fallback: bool) {
         0 => unit.flow.entry(id),
         iterations => emit::warm_up(unit, id, iterations),
     };
+    let plain_copy = plan.entry.few_rows.is_some().then(|| {
+        let copies = unit.clone_loop(id);
+        originals.extend(headers(unit, id).into_iter().map(|header| copies.block(header)));
+        copies.block(unit.flow.loops[id].header)
+    });
     let Unit { effects, options, target, buffer, .. } = *unit;
     let setting = emit::Setting { effects, options, target, buffer };
-    let fresh = emit::emit(unit.func, setting, &mut plan.nodes, &plan.body, entry, &plan.entry);
+    let fresh =
+        emit::emit(unit.func, setting, &mut plan.nodes, &plan.body, entry, &plan.entry, plain_copy);
     originals.into_iter().chain(fresh).for_each(|header| unit.mark_finished(header));
 }

@@ -106,9 +106,18 @@ pub fn plan(unit: &Unit, root: LoopId, early: bool, dump: &mut Dump) -> Result<P
         Subject { unit, root, nodes: &nodes, kernels, guard: &guard, counted_by_evolution };
     dump.check(&nodes, check(&subject));
 
-    let warm_up_size = if prelude.warm_up > 0 { size } else { 0 };
-    let size = guard.instructions() + profit::instructions(&nodes, &fast.body) + warm_up_size;
-    let retry = original.loops_to_retry(&schedule, &fast);
-    let entry = Entry { prelude, sizes, guard, has_calls: fast.savings.interrupts > 0 };
+    let mut retry = original.loops_to_retry(&schedule, &fast);
+    let few_rows = original.few_rows(&nodes, &schedule, &sizes);
+    // If every fallback is to have fast inner loops, one copy of the original serves them all.
+    let needs_copy = retry.is_empty() && prelude.warm_up == 0;
+    if few_rows.is_some() {
+        let rows = lifted.root().inner_loops().into_iter().filter(|lp| !lp.is_innermost());
+        retry.extend(rows.map(|lp| lp.header));
+    }
+    let few_rows = few_rows.filter(|_| needs_copy);
+    sizes.retain(|size| Some(size) != few_rows.as_ref());
+    let copy_size = if prelude.warm_up > 0 || few_rows.is_some() { size } else { 0 };
+    let size = guard.instructions() + profit::instructions(&nodes, &fast.body) + copy_size;
+    let entry = Entry { prelude, sizes, guard, has_calls: fast.savings.interrupts > 0, few_rows };
     Ok(Plan { nodes, body: fast.body, entry, size, retry, remarks })
 }

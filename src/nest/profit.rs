@@ -7,7 +7,7 @@ use super::form::set::NodeSet;
 use super::form::tree::{Loop, Stmt, accesses, any, loops_of, size, walk};
 use super::lift::{INNER_IRREGULAR, Prelude};
 use super::lower::{Action, Step};
-use super::prove::guard::Guard;
+use super::prove::guard::{Guard, stage};
 use super::prove::{Space, Trust, greatest};
 use super::schedule::{Context, Schedule};
 use crate::analysis::poly::Poly;
@@ -38,8 +38,9 @@ const SIZES: [i64; 14] = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64];
 const GUARD_INSTRUCTIONS_PER_CYCLE: f32 = 3.0;
 const ENTRY_CYCLES: f32 = 6.0;
 
-/// Fixed polynomials, each with the least value for which the fast nest is worth entering.
-pub type Sizes = Vec<(Poly, i64)>;
+/// A fixed polynomial, and its least value for which the fast nest is worth entering.
+pub type Size = (Poly, i64);
+pub type Sizes = Vec<Size>;
 
 /// The nest as it was written, which a schedule is compared with.
 pub struct Original<'a> {
@@ -177,16 +178,21 @@ impl<'a> Original<'a> {
             }
             _ => false,
         };
-        // A packed product is not entered for a row or two, which is a matrix times a vector.
+        schedule.lockstep.iter().filter(gains).map(|step| step.header).collect()
+    }
+
+    /// For a packed product, the test among `sizes` that turns away a row or two. Such a run is a
+    /// matrix times a vector, and the inner loops still gain.
+    pub fn few_rows(&self, nodes: &Nodes, schedule: &Schedule, sizes: &Sizes) -> Option<Size> {
         let root = self.kernel.root();
         let is_packed = schedule.order.iter().any(|step| match &step.action {
             Action::Panel(panel) => step.header == root.header && panel.strips[0].0 == step.counter,
             _ => false,
         });
-        let may_be_flat = is_packed && root.count.as_constant().is_none();
-        let rows = root.inner_loops().into_iter().filter(|lp| may_be_flat && !lp.is_innermost());
-        let lanes = schedule.lockstep.iter().filter(gains).map(|step| step.header);
-        lanes.chain(rows.map(|lp| lp.header)).collect()
+        let tested = sizes.iter().find(|size| size.0 == root.count).map(|size| size.1);
+        let least = tested.or(self.context.options.forced().then_some(2))?;
+        let is_known_first = stage(nodes, std::slice::from_ref(&root.count)) == 0;
+        (is_packed && is_known_first).then(|| (root.count.clone(), least))
     }
 }
 

@@ -44,12 +44,18 @@ fn each_nest(count: u64, mut test: impl FnMut(&mut Nodes, &Target, &mut Random))
 fn emitted_guard(nodes: &mut Nodes, target: &Target, assumed: &Assumptions) -> Option<Function> {
     let mut func = cranelift_reader::parse_functions(SKELETON).unwrap().remove(0);
     let (prelude, sizes) = Default::default();
-    let entry = Entry { prelude, sizes, guard: Guard::new(nodes, assumed)?, has_calls: false };
+    let entry = Entry {
+        prelude,
+        sizes,
+        guard: Guard::new(nodes, assumed)?,
+        has_calls: false,
+        few_rows: None,
+    };
     let body = [Stmt::Exit(nodes.int(I8, 1), Leave::To(Block::from_u32(2)), [][..].into())];
     let (options, facts) = (Options::default(), Facts::new());
     let setting =
         Setting { effects: &Effects::new(&func, &facts), options: &options, target, buffer: None };
-    emit(&mut func, setting, nodes, &body, Edge::only(Block::from_u32(0)), &entry);
+    emit(&mut func, setting, nodes, &body, Edge::only(Block::from_u32(0)), &entry, None);
     Some(func)
 }
 

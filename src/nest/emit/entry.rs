@@ -14,7 +14,7 @@ use crate::mutants::waived;
 use crate::nest::form::nodes::{Kind, NodeId, Nodes, Timing};
 use crate::nest::form::tree::Stmt;
 use crate::nest::lift::{Poll, Prelude};
-use crate::nest::profit::Sizes;
+use crate::nest::profit::{Size, Sizes};
 use crate::nest::prove::guard::{Guard, stage};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -32,9 +32,13 @@ pub struct Entry {
     pub guard: Guard,
     /// Whether the original makes calls, as its fuel checks and polls do.
     pub has_calls: bool,
+    /// A size below which the original runs with fast inner loops. Their setup would slow a job that
+    /// is small in every way, so the other tests fall back to a plain copy.
+    pub few_rows: Option<Size>,
 }
 
-/// Emits `body` behind its guard, on `edge`. Returns the headers of the new loops.
+/// Emits `body` behind its guard, on `edge`. If the guard fails, `plain_copy` runs, or else the
+/// original. Returns the headers of the new loops.
 pub fn emit(
     func: &mut Function,
     Setting { effects, options, target, buffer }: Setting,
@@ -42,6 +46,7 @@ pub fn emit(
     body: &[Stmt],
     edge: Edge,
     entry: &Entry,
+    plain_copy: Option<Block>,
 ) -> Vec<Block> {
     let header = edge.target(func);
     let srcloc = func.srcloc(terminator(func, header));
@@ -86,6 +91,10 @@ pub fn emit(
         let node = emitter.nodes.value(param, emitter.func.dfg.value_type(param), None);
         emitter.learn(node, start);
     }
+    if let Some(size) = &entry.few_rows {
+        let short = emitter.is_below(size);
+        emitter.leave_if(short, header, &starts);
+    }
     let unguarded = emitter.block;
     let fallback = emitter.new_block([]).0;
     emitter.check(entry, fallback, confines(body));
@@ -94,7 +103,7 @@ pub fn emit(
     emitter.body(body);
     emitter.block = fallback;
     emitter.trace(guarded, 0);
-    emitter.jump(header, &starts);
+    emitter.jump(plain_copy.unwrap_or(header), &starts);
     for lp in emitter.innermost.iter().filter(|_| !emitter.target.hoists_invariants) {
         anchor_invariants(emitter.func, effects, lp);
     }
@@ -168,6 +177,11 @@ impl Emitter<'_> {
         value
     }
 
+    fn is_below(&mut self, (count, least): &Size) -> Value {
+        let count = self.poly(count);
+        icmp_imm(&mut self.at(), IntCC::SignedLessThan, count, *least)
+    }
+
     /// Branches to `fallback` unless the whole guard holds.
     fn check(&mut self, entry: &Entry, fallback: Block, confined: bool) {
         let (mut sign, mut failed) = (None, None);
@@ -175,10 +189,9 @@ impl Emitter<'_> {
             if let Some(index) = now.checked_sub(1) {
                 self.hoisted_load(self.nodes.stages[index as usize], failed);
             }
-            for (count, least) in &entry.sizes {
-                if stage(self.nodes, std::slice::from_ref(count)) == now {
-                    let count = self.poly(count);
-                    let short = icmp_imm(&mut self.at(), IntCC::SignedLessThan, count, *least);
+            for size in &entry.sizes {
+                if stage(self.nodes, std::slice::from_ref(&size.0)) == now {
+                    let short = self.is_below(size);
                     self.leave_if(short, fallback, &[]);
                 }
             }
