@@ -50,7 +50,10 @@ impl Options {
     pub fn settings(&self) -> Result<Option<Settings>> {
         let settings = self.traceable_settings()?;
         let traces = settings.as_ref().is_some_and(Settings::traces_guards);
-        ensure!(!traces, "`trace-guards` works only in `run` and `profile`, which print its counts");
+        ensure!(
+            !traces,
+            "`trace-guards` works only in `run` and `profile`, which print its counts"
+        );
         Ok(settings)
     }
 
