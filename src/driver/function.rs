@@ -131,6 +131,9 @@ impl Attempt<'_> {
         if !changed.is_empty() {
             isolation.rejoin(func, &mut work.rejoined, &changed);
         }
+        if let Some(fragile) = fragile {
+            fragile.protect_rest(func, &mut work.rejoined, self.setting.effects.facts);
+        }
         !changed.is_empty()
     }
 }

@@ -18,7 +18,8 @@
 //! A loop's back edge hides one iteration's access from the next, but any copy of the body undoes
 //! that, as does hoisting a call. So a rewritten region gets a `sequence_point` before each fragile
 //! access. That emits no code, and Cranelift moves no access across it. One at the entry and one at
-//! each exit protect the fragile accesses around the region.
+//! each exit keep the region's accesses apart from those around it. Those get one each as well, since
+//! a result that has become constant can show that two addresses are equal, or fold a branch between them.
 
 use crate::analysis::accessible::describes_extent;
 use crate::analysis::alias::Aliases;
@@ -29,7 +30,7 @@ use crate::ir::effects::{Effect, Effects};
 use crate::ir::{defining_inst, series, terminator};
 use crate::mutants::legal;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData};
+use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, Opcode};
 
 /// Which kinds of fragile access a function has.
 #[derive(Clone, Copy, Default)]
@@ -117,6 +118,31 @@ impl Fragile {
         if !self.polled && !self.relies_on_calls() {
             return;
         }
+        let mut places = self.accesses(func, flow, effects);
+        places.push(terminator(func, flow.blocks()[0]));
+        for &block in flow.blocks() {
+            if successors(func, block).any(|(_, target)| !flow.has(target)) {
+                places.push(terminator(func, block));
+            }
+        }
+        insert_before(func, places);
+    }
+
+    /// Puts barriers in the rest of a function that has changed. `flow` is scratch space.
+    pub fn protect_rest(self, func: &mut Function, flow: &mut Flow, facts: &Facts) {
+        let Some(entry) = func.layout.entry_block() else { return };
+        if legal("barrier-outside", !self.relies_on_calls()) {
+            return;
+        }
+        flow.compute(func, entry, |_| false);
+        let mut places = self.accesses(func, flow, &Effects::new(func, facts));
+        let is_barrier = |inst| func.dfg.insts[inst].opcode() == Opcode::SequencePoint;
+        places.retain(|&inst| !func.layout.prev_inst(inst).is_some_and(is_barrier));
+        insert_before(func, places);
+    }
+
+    /// The fragile accesses in the blocks of `flow`.
+    fn accesses(self, func: &Function, flow: &Flow, effects: &Effects) -> Vec<Inst> {
         let aliases = Aliases::new(func, flow, effects);
         let is_fragile = |&inst: &Inst| match classify(func, effects, &aliases, inst) {
             Some(Kind::Shared) => !legal("barrier-shared", false),
@@ -125,15 +151,13 @@ impl Fragile {
             }
             _ => false,
         };
-        let mut places = vec![terminator(func, flow.blocks()[0])];
-        for &block in flow.blocks() {
-            places.extend(func.layout.block_insts(block).filter(is_fragile));
-            if successors(func, block).any(|(_, target)| !flow.has(target)) {
-                places.push(terminator(func, block));
-            }
-        }
-        for inst in places {
-            FuncCursor::new(func).at_inst(inst).ins().sequence_point();
-        }
+        let insts = flow.blocks().iter().flat_map(|&block| func.layout.block_insts(block));
+        insts.filter(is_fragile).collect()
+    }
+}
+
+fn insert_before(func: &mut Function, places: Vec<Inst>) {
+    for inst in places {
+        FuncCursor::new(func).at_inst(inst).ins().sequence_point();
     }
 }

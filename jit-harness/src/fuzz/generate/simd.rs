@@ -36,6 +36,8 @@ struct Writer<'r> {
     /// The scalars that the result is a hash of.
     results: Vec<String>,
     flags: &'static str,
+    /// Without AVX, stock Cranelift folds an unaligned load into `cmpps`, and the original faults.
+    may_compare_loads: bool,
 }
 
 fn whole(lane: Type) -> Type {
@@ -183,6 +185,10 @@ impl Writer<'_> {
                 let [a, b] = [depth, 0].map(|depth| self.value(ty, depth));
                 let mask = match ty.is_float() {
                     true => {
+                        let [a, b] = [&a, &b].map(|value| match self.may_compare_loads {
+                            true => value.clone(),
+                            false => self.inst(format!("fabs {value}")),
+                        });
                         self.inst(format!("fcmp {} {a}, {b}", random.pick(&["lt", "ge", "ne"])))
                     }
                     false => {
@@ -384,6 +390,7 @@ pub fn case(random: &Random, flags: &str) -> String {
         carried: Vec::new(),
         results: Vec::new(),
         flags: if faults { "little region0" } else { "notrap little region0" },
+        may_compare_loads: !flags.contains("has_avx=false"),
     };
     for _ in 0..random.pick(&[1, 1, 2]) {
         let (array, ty, fields) =
