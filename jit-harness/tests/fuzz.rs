@@ -222,3 +222,23 @@ fn reducing_follows_a_test_and_refuses_a_file_that_passes() {
     let error = reduce(case(), &Settings::default(), None, &|_| {}).unwrap_err();
     assert!(error.to_string().contains("every check passes"));
 }
+
+/// Cranelift takes the second load for the first, since only the store names a region.
+#[test]
+#[ignore = "needs the aarch64 cross compiler and QEMU"]
+fn emulation_blames_cranelift_for_a_difference_that_it_makes_alone() {
+    let text = r#"; call: %reload(mem, 77)
+function %reload(i64, i32) -> i32 {
+    region0 = 0 "heap"
+block0(v0: i64, v1: i32):
+    v2 = load.i32 v0
+    store region0 v1, v0
+    v3 = load.i32 v0
+    v4 = iadd v2, v3
+    return v4
+}
+"#;
+    let cases = [Case::parse("reload.clif", text).unwrap()];
+    let verdicts = cross::check(&cases, &for_target("aarch64"), oracle::TIMEOUT).unwrap();
+    assert_eq!(verdicts[0].failure.as_ref().unwrap().kind, FailureKind::Cranelift);
+}

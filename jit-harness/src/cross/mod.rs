@@ -75,6 +75,22 @@ fn status(verdict: Verdict) -> Result<Status> {
 /// A verdict on each case, for the target that `settings` name. An error means that a tool is
 /// missing or failed. A call may take `timeout` of processor time, with an allowance for emulation.
 pub fn check(cases: &[Case], settings: &Settings, timeout: Duration) -> Result<Vec<Verdict>> {
+    let mut verdicts = compare(cases, settings, timeout)?;
+    let stock = Settings { passes: Some(Vec::new()), ..settings.clone() };
+    let is_mismatch = |failure: &&mut Failure| failure.kind == FailureKind::Mismatch;
+    for (case, verdict) in cases.iter().zip(&mut verdicts) {
+        let Some(failure) = verdict.failure.as_mut().filter(is_mismatch) else { continue };
+        let again = compare(std::slice::from_ref(case), &stock, timeout)?.remove(0).failure;
+        if again.is_some_and(|again| again.message == failure.message) {
+            failure.kind = FailureKind::Cranelift;
+            failure.message += ", without looplift too";
+        }
+    }
+    Ok(verdicts)
+}
+
+/// As [`check`], but a difference that Cranelift makes alone is a mismatch like any other.
+fn compare(cases: &[Case], settings: &Settings, timeout: Duration) -> Result<Vec<Verdict>> {
     let emulated = settings.target.as_ref().is_some_and(is_emulated);
     let mut settings = settings.clone();
     settings.set.extend(emulated.then(|| ("is_pic".to_owned(), "true".to_owned())));
